@@ -1,0 +1,1 @@
+"""Feed model training straight from Apache Cassandra."""

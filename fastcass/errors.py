@@ -1,0 +1,52 @@
+"""Everything fastcass raises, divided by what has to change.
+
+Each error is only a message, so it pickles and crosses process borders whole.
+"""
+
+__all__ = [
+    "AuthenticationError",
+    "ClusterError",
+    "ConfigError",
+    "DataError",
+    "Error",
+    "LocalServerError",
+    "MissingExtraError",
+    "SchemaError",
+    "StoppedError",
+]
+
+
+class Error(Exception):
+    """The root of every error that fastcass raises."""
+
+
+class ConfigError(Error, ValueError):
+    """An argument, a setting or a `where` clause is wrong."""
+
+
+class SchemaError(Error, ValueError):
+    """The table, a column or its type is not what was asked for."""
+
+
+class DataError(Error, ValueError):
+    """A row holds a value that does not fit its array."""
+
+
+class ClusterError(Error):
+    """The cluster could not be reached, or did not answer properly."""
+
+
+class AuthenticationError(ClusterError):
+    """The cluster refused the login, or the role lacks a permission."""
+
+
+class StoppedError(Error):
+    """The epoch was cut short on this side: closed, interrupted or timed out."""
+
+
+class LocalServerError(Error):
+    """The local server could not be installed, started or stopped."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs a package that is not installed."""
