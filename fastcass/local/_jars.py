@@ -1,0 +1,82 @@
+"""Fetches Cassandra's jars once for each user.
+
+A version's folder in the cache is either absent or complete: downloads go to a scratch folder
+beside it, which is renamed when every jar has been checked.
+"""
+
+import shutil
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+from tqdm import tqdm
+
+from fastcass._extras import needs_extra
+from fastcass.errors import Error, LocalServerError
+
+_PARALLEL_DOWNLOADS = 8
+
+
+def cassandra_jars(version: str) -> list[Path]:
+    """Return the server's class path. Only the first call on a machine needs the network."""
+    folder = user_cache_path("fastcass") / f"cassandra-{version}"
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not folder.is_dir():
+                _install(version, folder)
+    return sorted(folder.glob("*.jar"))
+
+
+def _install(version: str, folder: Path) -> None:
+    scratch = Path(f"{folder}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)  # Left by a process that was killed.
+    checked = scratch / "checked"
+    checked.mkdir(parents=True)
+    try:
+        for jar in _download(version, scratch / "repository"):
+            _check_archive(jar)
+            jar.rename(checked / jar.name)
+        checked.rename(folder)
+    except Error:
+        raise
+    except Exception as error:  # jgo has no error type of its own.
+        raise LocalServerError(
+            f"Could not download Apache Cassandra {version} from the Maven repository: {error}\n"
+            "Check the network connection and any proxy settings (HTTPS_PROXY), then try again."
+        ) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _download(version: str, repository: Path) -> list[Path]:
+    with needs_extra("local"):  # Slow to import, and needed only once.
+        from jgo.maven import MavenContext
+        from jgo.parse import Coordinate
+
+    print(f"Fetching Apache Cassandra {version}. This happens only once.", file=sys.stderr)
+    context = MavenContext(repo_cache=repository, timeout=60)
+    server = Coordinate.parse(f"org.apache.cassandra:cassandra-all:{version}")
+    with tqdm(desc="Resolving dependencies", bar_format="{desc}...", leave=False):
+        roots, dependencies = context.resolver.resolve([context.create_dependency(server)])
+    needed = [*roots, *(each for each in dependencies if each.scope in ("compile", "runtime"))]
+    pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
+    try:
+        jars = pool.map(lambda each: each.artifact.resolve(), needed)
+        return list(tqdm(jars, desc="Downloading", total=len(needed), unit="jar"))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _check_archive(jar: Path) -> None:
+    """jgo merely warns about a wrong checksum, and a damaged jar would stay cached for good."""
+    try:
+        with zipfile.ZipFile(jar) as archive:
+            intact = archive.testzip() is None
+    except zipfile.BadZipFile:
+        intact = False
+    if not intact:
+        raise zipfile.BadZipFile(f"{jar.name} arrived damaged")

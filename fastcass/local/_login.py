@@ -1,0 +1,83 @@
+"""Logs in to a local node, and gives a new one its password."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cassandra import DriverException
+from cassandra.auth import PlainTextAuthProvider
+from cassandra.cluster import (
+    EXEC_PROFILE_DEFAULT,
+    Cluster,
+    ExecutionProfile,
+    NoHostAvailable,
+    Session,
+)
+from cassandra.policies import RoundRobinPolicy
+
+from fastcass.errors import AuthenticationError, ClusterError, LocalServerError
+from fastcass.local._ports import LOOPBACK
+
+USERNAME = "cassandra"
+
+_FACTORY_PASSWORD = "cassandra"
+_TIMEOUT_SECONDS = 120
+
+
+@contextmanager
+def open_session(port: int, password: str | None) -> Iterator[Session]:
+    profile = ExecutionProfile(RoundRobinPolicy(), request_timeout=_TIMEOUT_SECONDS)
+    with Cluster(
+        [LOOPBACK],
+        port=port,
+        protocol_version=4,
+        auth_provider=None if password is None else PlainTextAuthProvider(USERNAME, password),
+        execution_profiles={EXEC_PROFILE_DEFAULT: profile},
+        connect_timeout=_TIMEOUT_SECONDS,
+        control_connection_timeout=_TIMEOUT_SECONDS,
+    ) as cluster:
+        try:
+            session = cluster.connect()
+        except NoHostAvailable as error:
+            reason = "; ".join(map(str, error.errors.values()))
+            # The driver has one error type for a wrong password and for a login that came early.
+            if "password are incorrect" in reason:
+                raise AuthenticationError(
+                    f"The local server refused the password of user {USERNAME!r}."
+                ) from None
+            raise ClusterError(f"Could not connect to {LOOPBACK}:{port}: {reason}") from error
+        yield session
+
+
+def answers(directory: Path, port: int, password: str | None) -> bool:
+    """Tell whether a query succeeds with `password`, first setting it if the folder has none.
+
+    False means "not yet". A password that will never work raises.
+    """
+    password_was_set = directory / "password-was-set"
+    if password is not None and not password_was_set.exists():
+        _replace_factory_password(port, password)
+    try:
+        with open_session(port, password) as session:
+            session.execute("SELECT release_version FROM system.local")
+    except AuthenticationError:
+        if not password_was_set.exists():
+            return False  # Cassandra creates its first user a moment after it opens the port.
+        raise LocalServerError(
+            f"Wrong password for user {USERNAME!r}. The data in {directory} keeps the password "
+            "that it was first given. Use that one, or delete the folder to start afresh."
+        ) from None
+    except (ClusterError, DriverException, NoHostAvailable):
+        return False
+    if password is not None:
+        password_was_set.touch()
+    return True
+
+
+def _replace_factory_password(port: int, password: str) -> None:
+    try:
+        with open_session(port, _FACTORY_PASSWORD) as session:
+            session.execute(f"ALTER ROLE {USERNAME} WITH PASSWORD = %s", [password])
+    except (ClusterError, DriverException, NoHostAvailable):
+        # Too early, or an interrupted start has replaced it already. The next login tells which.
+        return
