@@ -7,17 +7,13 @@ beside it, which is renamed when every jar has been checked.
 import shutil
 import sys
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
-from tqdm import tqdm
 
 from fastcass._extras import needs_extra
-from fastcass.errors import Error, LocalServerError
-
-_PARALLEL_DOWNLOADS = 8
+from fastcass.errors import LocalServerError
 
 
 def cassandra_jars(version: str) -> list[Path]:
@@ -32,17 +28,21 @@ def cassandra_jars(version: str) -> list[Path]:
 
 
 def _install(version: str, folder: Path) -> None:
+    with needs_extra("local"):  # jgo is slow to import, and needed only this once.
+        from fastcass.local._maven import download
+
+    print(f"Fetching Apache Cassandra {version} (once only, about a minute)...", file=sys.stderr)
     scratch = Path(f"{folder}.partial")
     shutil.rmtree(scratch, ignore_errors=True)  # Left by a process that was killed.
     checked = scratch / "checked"
     checked.mkdir(parents=True)
     try:
-        for jar in _download(version, scratch / "repository"):
+        for jar in download(
+            f"org.apache.cassandra:cassandra-all:{version}", scratch / "repository"
+        ):
             _check_archive(jar)
             jar.rename(checked / jar.name)
         checked.rename(folder)
-    except Error:
-        raise
     except Exception as error:  # jgo has no error type of its own.
         raise LocalServerError(
             f"Could not download Apache Cassandra {version} from the Maven repository: {error}\n"
@@ -50,25 +50,6 @@ def _install(version: str, folder: Path) -> None:
         ) from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _download(version: str, repository: Path) -> list[Path]:
-    with needs_extra("local"):  # Slow to import, and needed only once.
-        from jgo.maven import MavenContext
-        from jgo.parse import Coordinate
-
-    print(f"Fetching Apache Cassandra {version}. This happens only once.", file=sys.stderr)
-    context = MavenContext(repo_cache=repository, timeout=60)
-    server = Coordinate.parse(f"org.apache.cassandra:cassandra-all:{version}")
-    with tqdm(desc="Resolving dependencies", bar_format="{desc}...", leave=False):
-        roots, dependencies = context.resolver.resolve([context.create_dependency(server)])
-    needed = [*roots, *(each for each in dependencies if each.scope in ("compile", "runtime"))]
-    pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
-    try:
-        jars = pool.map(lambda each: each.artifact.resolve(), needed)
-        return list(tqdm(jars, desc="Downloading", total=len(needed), unit="jar"))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _check_archive(jar: Path) -> None:

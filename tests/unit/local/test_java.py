@@ -1,0 +1,40 @@
+import pytest
+
+from fastcass.errors import LocalServerError
+from fastcass.local._java import find_java
+
+
+@pytest.fixture(autouse=True)
+def _no_java(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+
+def test_java_home_comes_before_path(fake_java, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(fake_java("11.0.2")))
+    monkeypatch.setenv("PATH", str(fake_java("17.0.1") / "bin"))
+    assert find_java().version == 11
+
+
+def test_path_is_used_when_java_home_is_unsuitable(fake_java, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(fake_java("25")))
+    monkeypatch.setenv("PATH", str(fake_java("17.0.1") / "bin"))
+    assert find_java().version == 17
+
+
+def test_no_java_names_the_remedy():
+    with pytest.raises(LocalServerError, match=r"no `java` on PATH\. Install Java 17"):
+        find_java()
+
+
+@pytest.mark.parametrize(("version", "major"), [("1.8.0_402", 8), ("25", 25), ("26-ea", 26)])
+def test_unsuitable_java_is_named(fake_java, monkeypatch, version, major):
+    monkeypatch.setenv("JAVA_HOME", str(fake_java(version)))
+    with pytest.raises(LocalServerError, match=rf"JAVA_HOME\) is Java {major}\. Install Java 17"):
+        find_java()
+
+
+def test_java_home_without_java_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(LocalServerError, match=r"JAVA_HOME\) is not a working Java"):
+        find_java()
