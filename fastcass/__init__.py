@@ -1,1 +1,17 @@
-"""Feed model training straight from Apache Cassandra."""
+"""Feed model training straight from Apache Cassandra.
+
+Importing this loads no framework. The adapters are modules of their own, such as `fastcass.torch`.
+"""
+
+from importlib.metadata import version as _version
+
+from fastcass import errors
+from fastcass._cluster import ClusterConfig
+from fastcass._columns import Column, Stack
+from fastcass._loader import Loader
+from fastcass._stats import Stats
+from fastcass._table import Table
+from fastcass.errors import Error
+
+__all__ = ["ClusterConfig", "Column", "Error", "Loader", "Stack", "Stats", "Table", "errors"]
+__version__ = _version("fastcass")

@@ -1,0 +1,48 @@
+# The one checked cursor. Bytes of a page are reached only through a Cursor that covers them.
+
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+
+cdef extern from "swap.h" nogil:
+    uint16_t load_be16(const uint8_t* source)
+    uint32_t load_be32(const uint8_t* source)
+    uint64_t load_be64(const uint8_t* source)
+    void swap_one(uint8_t* to, const uint8_t* source, size_t width)
+    void swap_dense(uint8_t* to, const uint8_t* source, size_t count, size_t width)
+    size_t swap_prefixed(uint8_t* to, const uint8_t* source, size_t count, size_t width)
+
+
+cdef struct Cursor:
+    const uint8_t* at  # NULL for a null cell.
+    Py_ssize_t left
+
+
+cdef inline bint take(Cursor* cursor, Py_ssize_t size, Cursor* taken) noexcept nogil:
+    """Narrow `taken` to the next `size` bytes. False, and nothing moves, if there are fewer."""
+    if <size_t>size > <size_t>cursor.left:
+        return False
+    taken.at = cursor.at
+    taken.left = size
+    cursor.at += size
+    cursor.left -= size
+    return True
+
+
+cdef inline bint take_int(Cursor* cursor, Py_ssize_t* number) noexcept nogil:
+    cdef Cursor bits
+    if not take(cursor, 4, &bits):
+        return False
+    number[0] = <int32_t>load_be32(bits.at)
+    return True
+
+
+cdef inline bint take_cell(Cursor* cursor, Cursor* cell) noexcept nogil:
+    """A length and that many bytes. Any negative length is a null."""
+    cdef Py_ssize_t size
+    if not take_int(cursor, &size):
+        return False
+    if size >= 0:
+        return take(cursor, size, cell)
+    cell.at = NULL
+    cell.left = 0
+    return True

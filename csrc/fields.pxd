@@ -1,0 +1,149 @@
+# A field takes one column's cells to their place in an array. All writes to a slab happen here.
+
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
+
+from casts cimport BOOL, UINT8, Number, cast
+from cursor cimport Cursor, swap_dense, swap_one, swap_prefixed, take, take_cell, take_int
+
+
+cdef enum Encoding:  # In the order of ENCODINGS in native.pyx.
+    PACKED  # Numbers back to back: a scalar, or a vector of fixed-width numbers.
+    LISTED  # A count, then each number behind a four-byte length.
+    SPACED  # Each number behind a one-byte length: a vector of tinyint or smallint.
+    RAW  # Bytes that are already the array's.
+
+
+cdef enum Status:  # In the order of PROBLEMS in native.pyx.
+    OK, IS_NULL, WRONG_LENGTH, OUT_OF_RANGE, MALFORMED
+
+
+cdef struct Field:
+    Py_ssize_t column
+    Encoding encoding
+    Number source
+    Number target
+    Py_ssize_t source_width
+    Py_ssize_t target_width
+    Py_ssize_t count  # Numbers in one row.
+    const uint8_t* fill  # One row's worth, or NULL if a null is an error.
+    Py_ssize_t array
+    Py_ssize_t offset  # Within a row of that array.
+    Py_ssize_t stride
+    uint8_t* to  # Where the next row goes.
+
+
+cdef inline bint keeps_type(const Field* field) noexcept nogil:
+    return field.source == field.target and field.source != BOOL
+
+
+cdef inline Status write_nulls(
+    const Field* field, uint8_t* row, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    if field.fill == NULL:
+        return IS_NULL
+    first *= field.target_width
+    memcpy(row + first, field.fill + first, count * field.target_width)
+    return OK
+
+
+cdef inline Status write_packed(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
+    cdef Py_ssize_t index
+    if cell.left != field.count * field.source_width:
+        return MALFORMED
+    if keeps_type(field):
+        swap_dense(row, cell.at, field.count, field.source_width)
+        return OK
+    for index in range(field.count):
+        if not cast(
+            row + index * field.target_width, field.target,
+            cell.at + index * field.source_width, field.source,
+        ):
+            return OUT_OF_RANGE
+    return OK
+
+
+cdef inline Status write_elements(
+    const Field* field, uint8_t* row, Cursor cell, Py_ssize_t first
+) noexcept nogil:
+    """The numbers from `first` on, each behind its length."""
+    cdef Cursor length, element
+    cdef Py_ssize_t index
+    for index in range(first, field.count):
+        if field.encoding == LISTED:
+            if not take_cell(&cell, &element):
+                return MALFORMED
+        elif not (take(&cell, 1, &length) and take(&cell, length.at[0], &element)):
+            return MALFORMED
+        if element.left == 0:
+            if write_nulls(field, row, index, 1) != OK:
+                return IS_NULL
+        elif element.left != field.source_width:
+            return MALFORMED
+        elif keeps_type(field):
+            swap_one(row + index * field.target_width, element.at, field.source_width)
+        elif not cast(row + index * field.target_width, field.target, element.at, field.source):
+            return OUT_OF_RANGE
+    return OK if cell.left == 0 else MALFORMED
+
+
+cdef inline Status write_listed(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
+    cdef Py_ssize_t count, done = 0, step = 4 + field.source_width
+    cdef Cursor copied
+    if not take_int(&cell, &count) or count < 0:
+        return MALFORMED
+    if count != field.count:
+        return WRONG_LENGTH
+    if keeps_type(field) and cell.left >= count * step:
+        done = swap_prefixed(row, cell.at, count, field.source_width)
+        take(&cell, done * step, &copied)
+    return write_elements(field, row, cell, done)
+
+
+cdef inline Status write_cell(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
+    # A cell of no bytes is a missing number, but it is a real blob.
+    if cell.at == NULL or (cell.left == 0 and field.encoding != RAW):
+        return write_nulls(field, row, 0, field.count)
+    if field.encoding == PACKED:
+        return write_packed(field, row, cell)
+    if field.encoding == LISTED:
+        return write_listed(field, row, cell)
+    if field.encoding == SPACED:
+        return write_elements(field, row, cell, 0)
+    if cell.left != field.count * field.source_width:
+        return WRONG_LENGTH
+    if field.source == UINT8:
+        memcpy(row, cell.at, cell.left)
+        return OK
+    return write_packed(field, row, cell)
+
+
+cdef inline Py_ssize_t write_plain_scalars(
+    uint8_t* to, Py_ssize_t stride, const Cursor* cells, Py_ssize_t count, Py_ssize_t width
+) noexcept nogil:
+    """The common case, in a loop with nothing else in it. Stops at the first other cell."""
+    cdef Py_ssize_t index
+    for index in range(count):
+        if cells[index].left != width:
+            return index
+        swap_one(to + index * stride, cells[index].at, width)
+    return count
+
+
+cdef inline Status write_cells(
+    Field* field, const Cursor* cells, Py_ssize_t count, Py_ssize_t* failed
+) noexcept nogil:
+    cdef Py_ssize_t index, done = 0
+    cdef Status status
+    if field.encoding == PACKED and field.count == 1 and keeps_type(field):
+        if field.source_width == 4:  # A constant width compiles to a single instruction.
+            done = write_plain_scalars(field.to, field.stride, cells, count, 4)
+        elif field.source_width == 8:
+            done = write_plain_scalars(field.to, field.stride, cells, count, 8)
+    for index in range(done, count):
+        status = write_cell(field, field.to + index * field.stride, cells[index])
+        if status != OK:
+            failed[0] = index
+            return status
+    field.to += count * field.stride
+    return OK

@@ -1,0 +1,275 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""Finds the rows of pages, and decodes them into slabs. Both run without the GIL.
+
+Each object is for one thread at a time.
+"""
+
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
+
+from casts cimport Number, width_of
+from cursor cimport Cursor, load_be32, take, take_cell
+from fields cimport MALFORMED, OK, Encoding, Field, Status, write_cells
+
+NUMBERS = (
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "bfloat16", "float32", "float64",
+)
+ENCODINGS = ("packed", "listed", "spaced", "raw")
+PROBLEMS = ("", "null", "length", "range", "malformed")
+
+cdef enum:
+    BLOCK_ROWS = 32  # Decoded a column at a time: enough to loop over, and few enough for L1.
+    INDEX_BYTES = 16  # For each row. Where windows end depends on it, so it is not a sizeof.
+
+
+class CellError(Exception):
+    """A cell that cannot be decoded. The arguments: problem, rows, row, column, field or None."""
+
+
+cdef void* resize(void* memory, Py_ssize_t count, size_t size) except NULL:
+    memory = PyMem_Realloc(memory, max(count, 1) * size)
+    if memory == NULL:
+        raise MemoryError()
+    return memory
+
+
+cdef struct Mark:
+    Py_ssize_t offset  # Of a cell's length, from the start of its row.
+    Py_ssize_t length
+
+
+cdef class Rows:
+    """Whole rows inside pages, which it keeps alive."""
+
+    cdef Cursor* rows
+    cdef Py_ssize_t count, columns
+    cdef Mark* marks  # The cells of the last row that was walked.
+    cdef list pages
+    cdef readonly Py_ssize_t nbytes  # Of the rows and their index.
+
+    def __cinit__(self, Py_ssize_t columns):
+        if columns < 1:
+            raise ValueError("a row has at least one column")
+        self.columns = columns
+        self.marks = <Mark*>resize(NULL, columns, sizeof(Mark))
+        self.pages = []
+
+    def __dealloc__(self):
+        PyMem_Free(self.rows)
+        PyMem_Free(self.marks)
+
+    def __len__(self):
+        return self.count
+
+    def extend(self, const uint8_t[::1] data, Py_ssize_t row_count, Py_ssize_t max_bytes, origin):
+        """Add up to `row_count` rows from the start of `data`, until `nbytes` reaches `max_bytes`.
+
+        Returns the rows and the bytes of `data` that were taken, or None if it ends inside a row.
+        """
+        cdef Cursor page = Cursor(&data[0], data.shape[0])
+        cdef Py_ssize_t added
+        if not 0 <= row_count <= page.left // (4 * self.columns):
+            return None
+        self.rows = <Cursor*>resize(self.rows, self.count + row_count, sizeof(Cursor))
+        self.pages.append((data, origin))
+        with nogil:
+            added = self.index(&page, row_count, max_bytes)
+        if added < 0:
+            return None
+        self.count += added
+        return added, data.shape[0] - page.left
+
+    cdef Py_ssize_t index(
+        self, Cursor* page, Py_ssize_t row_count, Py_ssize_t max_bytes
+    ) noexcept nogil:
+        cdef Py_ssize_t added = 0, size = -1
+        while added < row_count and self.nbytes < max_bytes:
+            if not self.repeats_last_row(page[0], size):
+                size = self.walk(page[0])
+            if not take(page, size, &self.rows[self.count + added]):
+                return -1
+            self.nbytes += size + INDEX_BYTES
+            added += 1
+        return added
+
+    cdef inline bint repeats_last_row(self, Cursor page, Py_ssize_t size) noexcept nogil:
+        """Rows mostly have the same lengths, and checking those is far quicker than walking."""
+        cdef Py_ssize_t column, differs = 0
+        cdef Cursor row
+        if not take(&page, size, &row):
+            return False
+        for column in range(self.columns):
+            differs |= load_be32(row.at + self.marks[column].offset) ^ self.marks[column].length
+        return differs == 0
+
+    cdef inline Py_ssize_t walk(self, Cursor page) noexcept nogil:
+        cdef const uint8_t* start = page.at
+        cdef Py_ssize_t column, offset
+        cdef Cursor cell
+        for column in range(self.columns):
+            offset = page.at - start
+            if not take_cell(&page, &cell):
+                return -1
+            self.marks[column] = Mark(offset, load_be32(start + offset))
+        return page.at - start
+
+    cdef int check(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column) except -1:
+        if not (0 <= start <= stop <= self.count and 0 <= column < self.columns):
+            raise IndexError(f"rows {start} to {stop}, column {column}")
+        return 0
+
+    cdef Cursor cell(self, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+        cdef Cursor cursor = self.rows[row], found = Cursor(NULL, 0)
+        for _ in range(column + 1):
+            take_cell(&cursor, &found)
+        return found
+
+    def values(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, bint as_text):
+        """One column as `bytes` or `str`, with None for a null."""
+        cdef Py_ssize_t index
+        cdef Cursor* cells
+        cdef char** copies
+        cdef list values = []
+        self.check(start, stop, column)
+        cells = <Cursor*>resize(NULL, stop - start, sizeof(Cursor) + sizeof(char*))
+        copies = <char**>(cells + stop - start)
+        try:
+            for index in range(stop - start):
+                cells[index] = self.cell(start + index, column)
+                if cells[index].at == NULL:
+                    value = None
+                elif as_text:
+                    value = PyUnicode_DecodeUTF8(<char*>cells[index].at, cells[index].left, NULL)
+                else:
+                    value = PyBytes_FromStringAndSize(NULL, cells[index].left)
+                    copies[index] = PyBytes_AS_STRING(value)
+                values.append(value)
+            if not as_text:
+                with nogil:
+                    for index in range(stop - start):
+                        if cells[index].left:
+                            memcpy(copies[index], cells[index].at, cells[index].left)
+        except UnicodeDecodeError:
+            raise CellError("text", self, start + len(values), column, None) from None
+        finally:
+            PyMem_Free(cells)
+        return values
+
+    def origin(self, Py_ssize_t row):
+        """What was passed to `extend` with this row."""
+        cdef const uint8_t[::1] data
+        self.check(row, row + 1, 0)
+        for data, origin in self.pages:
+            if data.shape[0] and &data[0] <= self.rows[row].at < &data[0] + data.shape[0]:
+                return origin
+
+
+cdef class Decoder:
+    """Writes the array columns of rows into a slab.
+
+    `strides` gives the bytes in a row of each array. `fields` are sorted by column.
+    """
+
+    cdef Field* fields
+    cdef Py_ssize_t field_count
+    cdef list fills  # Keeps the memory of each Field.fill.
+
+    def __cinit__(self, fields, strides):
+        cdef Field* field
+        self.fields = <Field*>resize(NULL, len(fields), sizeof(Field))
+        self.fills = []
+        for spec in fields:
+            field = &self.fields[self.field_count]
+            field.column = spec.column
+            field.encoding = <Encoding><int>ENCODINGS.index(spec.encoding)
+            field.source = <Number><int>NUMBERS.index(spec.source)
+            field.target = <Number><int>NUMBERS.index(spec.target)
+            field.source_width = width_of(field.source)
+            field.target_width = width_of(field.target)
+            field.count = spec.count
+            field.array = spec.array
+            field.offset = spec.offset
+            field.stride = strides[spec.array]
+            size = spec.count * field.target_width
+            if (
+                min(spec.column, spec.count, spec.array, spec.offset) < 0
+                or spec.count >= 1 << 31
+                or spec.offset + size > field.stride
+                or (spec.fill is not None and len(spec.fill) != size)
+                or (self.field_count and spec.column < (field - 1).column)
+            ):
+                raise ValueError(f"{spec} does not fit its array")
+            field.fill = NULL
+            if spec.fill is not None:
+                self.fills.append(spec.fill)
+                field.fill = <uint8_t*>PyBytes_AS_STRING(<bytes?>self.fills[len(self.fills) - 1])
+            self.field_count += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.fields)
+
+    def decode(self, list spans, slab, tuple offsets):
+        """Decode each span `(rows, start, stop)` in turn. Array i starts at `offsets[i]`."""
+        cdef Py_buffer memory
+        cdef Rows rows
+        cdef Py_ssize_t start, stop, row = 0, index = 0, total = 0
+        cdef Status status
+        if self.field_count == 0:
+            return
+        for rows, start, stop in spans:
+            (<Rows?>rows).check(start, stop, self.fields[self.field_count - 1].column)
+            total += stop - start
+        PyObject_GetBuffer(slab, &memory, PyBUF_WRITABLE)
+        try:
+            self.aim(<uint8_t*>memory.buf, memory.len, offsets, total)
+            for rows, start, stop in spans:
+                with nogil:
+                    status = self.write(rows.rows, start, stop, &row, &index)
+                if status != OK:
+                    raise CellError(PROBLEMS[status], rows, row, self.fields[index].column, index)
+        finally:
+            PyBuffer_Release(&memory)
+
+    cdef int aim(self, uint8_t* slab, Py_ssize_t size, tuple offsets, Py_ssize_t rows) except -1:
+        """Point each field at its array. This is the one check of the destination."""
+        cdef Py_ssize_t index, offset
+        cdef Field* field
+        for index in range(self.field_count):
+            field = &self.fields[index]
+            offset = offsets[field.array] if field.array < len(offsets) else -1
+            if not 0 <= offset <= size or (rows and field.stride > (size - offset) // rows):
+                raise ValueError(f"{rows} rows do not fit a slab of {size} bytes")
+            field.to = slab + offset + field.offset
+        return 0
+
+    cdef Status write(
+        self, const Cursor* rows, Py_ssize_t start, Py_ssize_t stop,
+        Py_ssize_t* failed_row, Py_ssize_t* failed_field,
+    ) noexcept nogil:
+        cdef Cursor cursors[BLOCK_ROWS]
+        cdef Cursor cells[BLOCK_ROWS]
+        cdef Py_ssize_t count, column, index, row
+        cdef Status status = OK
+        while start < stop:
+            count = min(stop - start, BLOCK_ROWS)
+            memcpy(cursors, rows + start, count * sizeof(Cursor))
+            column = -1
+            for index in range(self.field_count):
+                failed_field[0] = index
+                while column < self.fields[index].column:
+                    column += 1
+                    for row in range(count):
+                        if not take_cell(&cursors[row], &cells[row]):
+                            failed_row[0] = start + row
+                            return MALFORMED
+                status = write_cells(&self.fields[index], cells, count, failed_row)
+                if status != OK:
+                    failed_row[0] += start
+                    return status
+            start += count
+        return OK

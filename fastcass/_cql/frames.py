@@ -1,0 +1,74 @@
+"""Protocol v4 frames: the header, and the prefixes that may stand before a message."""
+
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+
+from fastcass._cql.wire import Reader, malformed
+
+_HEADER = struct.Struct(">BBhBi")
+HEADER_BYTES = _HEADER.size
+_REQUEST_VERSION, _REPLY_VERSION = 0x04, 0x84
+_TRACED, _HAS_PAYLOAD, _HAS_WARNINGS = 0x02, 0x04, 0x08
+
+MAX_FRAME_BYTES = 256 << 20  # The protocol's own limit.
+
+
+class Opcode(IntEnum):
+    ERROR = 0x00
+    STARTUP = 0x01
+    READY = 0x02
+    AUTHENTICATE = 0x03
+    RESULT = 0x08
+    PREPARE = 0x09
+    EXECUTE = 0x0A
+    AUTH_CHALLENGE = 0x0E
+    AUTH_RESPONSE = 0x0F
+    AUTH_SUCCESS = 0x10
+
+
+class Request(NamedTuple):
+    opcode: Opcode
+    body: bytes
+
+
+class Header(NamedTuple):
+    flags: int
+    stream: int
+    opcode: int
+    body_bytes: int
+
+
+class Reply(NamedTuple):
+    opcode: int
+    message: Reader
+    warnings: list[str]
+
+
+def encode_frame(request: Request, stream: int) -> bytes:
+    header = _HEADER.pack(_REQUEST_VERSION, 0, stream, request.opcode, len(request.body))
+    return header + request.body
+
+
+def parse_header(data: bytes | bytearray | memoryview, offset: int = 0) -> Header:
+    version, flags, stream, opcode, body_bytes = _HEADER.unpack_from(data, offset)
+    if version != _REPLY_VERSION:
+        raise malformed(f"it starts with 0x{version:02x}, which is not protocol v4")
+    if body_bytes < 0:
+        raise malformed(f"a frame of {body_bytes} bytes")
+    return Header(flags, stream, opcode, body_bytes)
+
+
+def open_reply(header: Header, body: memoryview) -> Reply:
+    """Step over the prefixes, which do not come in the order of their flags."""
+    message = Reader(body)
+    warnings = []
+    if header.flags & _TRACED:
+        message.take(16)
+    if header.flags & _HAS_WARNINGS:
+        warnings = [message.string() for _ in range(message.short())]
+    if header.flags & _HAS_PAYLOAD:
+        for _ in range(message.short()):
+            message.string()
+            message.value()
+    return Reply(header.opcode, message, warnings)

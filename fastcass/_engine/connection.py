@@ -1,0 +1,156 @@
+"""One socket to one node, with many requests in flight on it.
+
+The body of a large reply goes from the kernel straight into a pooled buffer. Only headers, and
+whatever arrives together with them, pass through a small staging buffer.
+"""
+
+import asyncio
+import os
+import weakref
+from typing import NamedTuple, cast
+
+from fastcass._cql import frames
+from fastcass._cql.frames import HEADER_BYTES, Header, Reply, Request
+from fastcass._cql.wire import MalformedReplyError, malformed
+from fastcass._pool import Pool
+
+_STAGING_BYTES = 16 << 10
+_STREAMS = 1 << 15
+
+
+class ReplyTooLargeError(Exception):
+    """The reply was dropped unread, because it was larger than its request allowed."""
+
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(f"a reply of {size:,} bytes is over the limit of {limit:,}")
+        self.size = size
+        self.limit = limit
+
+
+class _Pending(NamedTuple):
+    reply: asyncio.Future[Reply]
+    max_bytes: int
+
+
+class Connection(asyncio.BufferedProtocol):
+    def __init__(self, buffers: Pool) -> None:
+        self.closed = False
+        self._buffers = buffers
+        self._transport: asyncio.Transport
+        # A stream stays taken until its reply comes, also when nobody waits for it any more.
+        self._pending: dict[int, _Pending] = {}
+        self._last_stream = 0
+        self._staging = memoryview(bytearray(_STAGING_BYTES))
+        self._staged = 0
+        self._header: Header | None = None  # Of the frame whose body is arriving.
+        self._body: memoryview | None = None  # None while a body is being dropped.
+        self._missing = 0
+
+    def send(
+        self, request: Request, max_bytes: int = frames.MAX_FRAME_BYTES
+    ) -> asyncio.Future[Reply]:
+        if len(self._pending) == _STREAMS:
+            self.close(ConnectionError("too many requests went unanswered"))
+        if self.closed:
+            raise ConnectionError("the connection was closed")
+        stream = self._last_stream
+        while (stream := (stream + 1) % _STREAMS) in self._pending:
+            pass
+        self._last_stream = stream
+        reply = asyncio.get_running_loop().create_future()
+        self._pending[stream] = _Pending(reply, max_bytes)
+        self._transport.write(frames.encode_frame(request, stream))
+        return reply
+
+    def close(self, cause: Exception | None = None) -> None:
+        """Drop the socket, and fail all requests on it with `cause`."""
+        self.closed = True
+        self._transport.abort()
+        _open_connections.discard(self)
+        for reply, _ in self._pending.values():
+            if not reply.done():
+                reply.set_exception(cause or ConnectionError("the connection was closed"))
+        self._pending.clear()
+        self._body = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._descriptor: int = transport.get_extra_info("socket").fileno()
+        _open_connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close(exc)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        if self._body is not None:
+            return self._body[-self._missing :]
+        return self._staging[self._staged :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        try:
+            if self._body is not None:
+                self._advance(nbytes)
+            elif not self.closed:
+                self._unstage(self._staged + nbytes)
+        except MalformedReplyError as error:
+            self.close(error)
+
+    def _unstage(self, end: int) -> None:
+        start = 0
+        while True:
+            if self._header is None:
+                if end - start < HEADER_BYTES:
+                    break
+                self._begin(frames.parse_header(self._staging, start))
+                start += HEADER_BYTES
+            elif start == end:
+                break
+            size = min(self._missing, end - start)
+            if self._body is not None:
+                filled = len(self._body) - self._missing
+                self._body[filled : filled + size] = self._staging[start : start + size]
+            start += size
+            self._advance(size)
+        self._staged = end - start
+        self._staging[: self._staged] = self._staging[start:end]
+
+    def _begin(self, header: Header) -> None:
+        self._header, self._missing = header, header.body_bytes
+        if header.stream < 0:
+            return  # An event. None was asked for.
+        if header.stream not in self._pending:
+            raise malformed(f"it answers stream {header.stream}, on which nothing was asked")
+        reply, max_bytes = self._pending[header.stream]
+        if reply.done():
+            return
+        if header.body_bytes > max_bytes:
+            reply.set_exception(ReplyTooLargeError(header.body_bytes, max_bytes))
+        else:
+            self._body = self._buffers.take(header.body_bytes).data[: header.body_bytes]
+
+    def _advance(self, size: int) -> None:
+        self._missing -= size
+        if self._missing or self._header is None:
+            return
+        header, body = self._header, self._body
+        self._header = self._body = None
+        if body is not None and not (reply := self._pending[header.stream].reply).done():
+            reply.set_result(frames.open_reply(header, body))
+        self._pending.pop(header.stream, None)
+
+
+_open_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def _drop_inherited_sockets() -> None:
+    """Let go of the parent's sockets without a word on them.
+
+    Each descriptor is replaced rather than closed: the inherited objects still hold its number.
+    """
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        for connection in _open_connections:
+            os.dup2(nothing.fileno(), connection._descriptor, inheritable=False)
+    _open_connections.clear()
+
+
+os.register_at_fork(after_in_child=_drop_inherited_sockets)

@@ -1,0 +1,64 @@
+"""A few small reads at the start of the ring, which tell how dense a table is.
+
+The server's own estimates are missing for fresh tables and change by the minute. The probe takes
+fixed numbers of rows, whatever the settings, so an unchanged table always gives the same answer.
+"""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+from fractions import Fraction
+
+from fastcass._cql.statements import quote, select, token_of, token_range
+from fastcass._engine.client import Client
+from fastcass._plan.sizing import Density
+
+_SIZED_ROWS = 8
+_PROBE_BYTES = 2 << 20
+_FEWEST_ROWS, _MOST_PARTITIONS, _MOST_ROWS = 16, 128, 8192
+_UNSEEN_FACTOR = 64  # A partition that outlasts the probe is taken to be far larger.
+
+
+async def probe(client: Client, columns: Sequence[str]) -> Density:
+    """Ignores the user's filter, since the server works for each row that it passes over."""
+    schema, partitioner = client.schema, client.topology.partitioner
+    token = [token_of(schema.partition_key)]
+
+    sized = await _first_rows(client, list(map(quote, columns)), _SIZED_ROWS)
+    if not sized:
+        return Density(1, 1, 1024)
+    row_bytes = Fraction(sum(4 + len(cell or b"") for row in sized for cell in row), len(sized))
+    affordable = max(_FEWEST_ROWS, _PROBE_BYTES // row_bytes)
+
+    limit = min(affordable, _MOST_PARTITIONS)
+    tokens = await _first_rows(client, token, limit, distinct=True)
+    partitions = Fraction(len(tokens))
+    if len(tokens) == limit:
+        start, end = partitioner.ring
+        covered = partitioner.decode(tokens[-1][0] or b"") - start
+        partitions = Fraction((limit - 1) * (end - start), max(covered, 1))
+
+    rows_per_partition = Fraction(1)
+    if schema.clustering_key:
+        limit = min(affordable, _MOST_ROWS)
+        tokens = await _first_rows(client, token, limit)
+        distinct = len({row[0] for row in tokens})
+        outlasts = distinct == 1 and len(tokens) == limit
+        rows_per_partition = Fraction(len(tokens), distinct or 1) * (
+            _UNSEEN_FACTOR if outlasts else 1
+        )
+    return Density.rounded(partitions, rows_per_partition, row_bytes)
+
+
+async def _first_rows(
+    client: Client, selectors: list[str], count: int, *, distinct: bool = False
+) -> list[list[bytes | None]]:
+    tokens = token_range(client.schema.partition_key)
+    statement = await client.prepare(select(client.table, selectors, [tokens], distinct=distinct))
+    queries = client.queries(statement, (), [client.topology.partitioner.ring])
+    found = []
+    async with aclosing(client.rows(queries, count)) as rows:
+        async for row in rows:
+            found.append(row)
+            if len(found) == count:
+                break
+    return found

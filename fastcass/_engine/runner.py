@@ -1,0 +1,80 @@
+"""An event loop on a thread of its own, so that the caller may run a loop of its own or none."""
+
+import asyncio
+import os
+import selectors
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from fastcass.errors import StoppedError
+
+T = TypeVar("T")
+
+_JOIN_SECONDS = 5
+
+
+class Runner:
+    """After a fork it does nothing: the thread and the sockets are the parent's."""
+
+    def __init__(self, at_close: Callable[[], None]) -> None:
+        # A forked child shares an epoll set with its parent, and could change it. poll has none.
+        self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+        self._pid = os.getpid()
+        self._at_close = at_close
+        self._closed = False
+        # Orders submissions before the stop. Reentrant, since a finalizer may close at any point.
+        self._lock = threading.RLock()
+        self._thread = threading.Thread(target=self._serve, name="fastcass-engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._pid == os.getpid()
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Wait for `coroutine`, and cancel it if the wait is interrupted."""
+        with self._lock:
+            future = asyncio.run_coroutine_threadsafe(coroutine, self._loop) if self.alive else None
+        if future is None:
+            coroutine.close()
+        else:
+            try:
+                with suppress(CancelledError):
+                    return future.result()
+            finally:
+                future.cancel()
+        raise StoppedError("The loader was closed while it was in use.")
+
+    def call(self, callback: Callable[[], None]) -> None:
+        if self.alive:
+            with suppress(RuntimeError):  # The loop has closed since.
+                self._loop.call_soon_threadsafe(callback)
+
+    def close(self) -> None:
+        if not self.alive:
+            return
+        with self._lock:
+            self.call(self._loop.stop)
+            self._closed = True
+        if threading.current_thread() is not self._thread:
+            self._thread.join(_JOIN_SECONDS)
+
+    def _serve(self) -> None:
+        loop = self._loop
+        try:
+            loop.run_forever()
+            loop.run_until_complete(self._wind_down())
+        finally:
+            loop.close()
+
+    async def _wind_down(self) -> None:
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        await self._loop.shutdown_asyncgens()
+        self._at_close()
+        await asyncio.sleep(0)  # Transports close their sockets on the next turn.

@@ -1,0 +1,137 @@
+"""Readers for values as people pass or type them. Each raises `ValueError` with what it wants."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Collection, Iterable
+from fractions import Fraction
+from typing import Any, NamedTuple, TypeVar
+
+from fastcass.errors import ConfigError
+
+T = TypeVar("T")
+
+_SECONDS = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int | None
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port is None else f"{host}:{self.port}"
+
+
+def argument(name: str, value: object, parse: Callable[[Any], T]) -> T:
+    """Parse the keyword or variable `name`, or say what it should have been."""
+    try:
+        return parse(value)
+    except ValueError as wanted:
+        shown = "" if parse is secret else f"={value!r}"
+        raise ConfigError(f"{name}{shown} is not valid: give {wanted}.") from None
+
+
+def normalize(frozen: object, **parsers: Callable[[Any], object]) -> None:
+    """Replace these fields of a frozen dataclass with their parsed values."""
+    for name, parse in parsers.items():
+        object.__setattr__(frozen, name, argument(name, getattr(frozen, name), parse))
+
+
+def optional(parse: Callable[[Any], T]) -> Callable[[Any], T | None]:
+    return lambda value: None if value is None else parse(value)
+
+
+def integer(least: int, most: float = math.inf) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        try:
+            number = int(value) if isinstance(value, str) else operator.index(value)
+        except (TypeError, ValueError):
+            number = None
+        if number is None or isinstance(value, bool) or not least <= number <= most:
+            span = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+            raise ValueError(f"a whole number {span}")
+        return number
+
+    return parse
+
+
+port = integer(1, 65535)
+
+
+def size(value: object) -> int:
+    number, unit = _quantity(value)
+    if unit not in _BYTES or number * _BYTES[unit] < 1:
+        raise ValueError("a size in bytes, such as 4000000, '4MB' or '4 MiB'")
+    return int(number * _BYTES[unit])
+
+
+def seconds(value: object) -> float:
+    number, unit = _quantity(value)
+    if unit not in _SECONDS or not 0 < number * _SECONDS[unit] < 1e9:
+        raise ValueError("a time above zero, such as 30, '30s' or '500ms'")
+    return float(number * _SECONDS[unit])
+
+
+def flag(value: object) -> bool:
+    if value not in (True, False, None):
+        raise ValueError("True or False")
+    return bool(value)
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("a name")
+    return value.strip()
+
+
+def secret(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a string")
+    return value
+
+
+def one_of(choices: Collection[str]) -> Callable[[Any], str]:
+    by_folded = {choice.lower(): choice for choice in choices}
+
+    def parse(value: Any) -> str:
+        folded = re.sub(r"[\s-]+", "_", str(value).strip().lower())
+        if folded not in by_folded:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return by_folded[folded]
+
+    return parse
+
+
+def addresses(value: object) -> tuple[Address, ...]:
+    """`"a:9042, b"`, or a list of such strings and of (host, port) pairs."""
+    parsed: list[Address] = []
+    for entry in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
+        if isinstance(entry, tuple) and len(entry) == 2:
+            parsed.append(Address(text(entry[0]), None if entry[1] is None else port(entry[1])))
+        else:
+            parsed += map(_address, re.findall(r"[^\s,;]+", str(entry)))
+    if not parsed:
+        raise ValueError("at least one host")
+    return tuple(dict.fromkeys(parsed))
+
+
+def _address(entry: str) -> Address:
+    if re.fullmatch(r"[\da-fA-F.]*:[\da-fA-F.]*:[\da-fA-F:.]*(%\w+)?", entry):
+        return Address(entry, None)
+    match = re.fullmatch(r"(?:\[([\w:.%]+)\]|(?!\d+$)([\w.-]+))(?::(\d+))?", entry)
+    if not match:
+        raise ValueError("hosts such as 'db1,db2:9142' or '[::1]:9042'")
+    return Address(match[1] or match[2], None if match[3] is None else port(match[3]))
+
+
+def _quantity(value: object) -> tuple[Fraction, str]:
+    """Split `"1.5 GiB"` into its number and its unit. Anything else counts as zero."""
+    typed = str(value).strip().lower().replace("_", "")
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*([a-z]*)", typed)
+    return (Fraction(match[1]), match[2]) if match else (Fraction(0), "")

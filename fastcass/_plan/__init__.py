@@ -1,0 +1,1 @@
+"""Which rows to read, and in what order: pure functions and values."""

@@ -1,0 +1,60 @@
+"""Token ranges, in exact integers.
+
+A range is `(start, end]` and never empty or wrapping: the server reads a wrapping range as no
+rows and `(MIN, MIN]` as all of them, both without an error.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class TokenRange(NamedTuple):
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"({self.start}, {self.end}]"
+
+
+@dataclass(frozen=True)
+class Arc:
+    """A part of the ring: ranges laid end to end, and measured in tokens from the first."""
+
+    ranges: tuple[TokenRange, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(end - start for start, end in self.ranges)
+
+    def between(self, low: int, high: int) -> "Arc":
+        ranges = []
+        for start, end in self.ranges:
+            piece = TokenRange(max(start, start + low), min(end, start + high))
+            if piece.start < piece.end:
+                ranges.append(piece)
+            low, high = low - (end - start), high - (end - start)
+        return Arc(tuple(ranges))
+
+    def part(self, index: int, count: int) -> "Arc":
+        """One of `count` equal parts. They nest: part i of n is parts i*k to i*k+k-1 of n*k."""
+        size = self.size
+        return self.between(size * index // count, size * (index + 1) // count)
+
+
+@dataclass(frozen=True)
+class Partitioner:
+    name: str
+    ring: TokenRange
+
+    def encode(self, token: int) -> bytes:
+        return token.to_bytes(8, signed=True)
+
+    def decode(self, data: bytes) -> int:
+        return int.from_bytes(data, signed=True)
+
+    def parse(self, text: str) -> int:
+        return int(text)
+
+
+MURMUR3 = Partitioner("Murmur3Partitioner", TokenRange(-(2**63), 2**63 - 1))
+PARTITIONERS = {MURMUR3.name: MURMUR3}

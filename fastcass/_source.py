@@ -1,0 +1,143 @@
+"""One table, opened: the engine's connections, the prepared scan and the layout of a batch."""
+
+import weakref
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from fastcass._batch._native import CellError
+from fastcass._batch.faults import Fault
+from fastcass._batch.fields import Selected, plan_output, takes_shape_from_data
+from fastcass._batch.layout import Layout
+from fastcass._columns import UNSET, flatten, match_name, names_of
+from fastcass._cql.statements import TableName, quote, select, token_range
+from fastcass._cql.values import decode_value, encode_params
+from fastcass._engine.client import Client, Query, Traffic
+from fastcass._engine.node import Statement
+from fastcass._engine.pacing import PageSizer
+from fastcass._engine.probe import probe
+from fastcass._engine.runner import Runner
+from fastcass._engine.scan import Page, Read, Scan
+from fastcass._plan.ring import Arc, TokenRange
+from fastcass._settings import Settings
+from fastcass.errors import ConfigError, DataError, Error
+
+if TYPE_CHECKING:
+    from fastcass._table import Table
+
+_PAGES_IN_QUEUE = 8  # However small the queue, it holds this many.
+
+
+class Source:
+    """Belongs to the process that opened it, and closes when it is collected or Python exits."""
+
+    def __init__(self, table: "Table", settings: Settings) -> None:
+        self._table = table
+        self._client = Client(TableName.parse(table.name), settings)
+        self._runner = Runner(at_close=self._client.close)
+        self._scans: weakref.WeakSet[Scan[Any]] = weakref.WeakSet()
+        self.close = weakref.finalize(self, _close, self._runner, self._scans)
+        try:
+            self._runner.run(self._open())
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def alive(self) -> bool:
+        return self._runner.alive
+
+    def queries(self, ranges: Iterable[TokenRange]) -> list[Query]:
+        return self._client.queries(self._statement, self._params, ranges)
+
+    def pages(
+        self, reads: Iterator[Read[Any]], traffic: Traffic, in_order: bool, timeout: float | None
+    ) -> Generator[Page[Any], None, None]:
+        scan = Scan(self._runner, self._client, reads, self._sizer, traffic, in_order=in_order)
+        self._scans.add(scan)
+        try:
+            while (page := scan.take(timeout)) is not None:
+                yield page
+        finally:
+            scan.stop()
+
+    def explain(self, error: CellError) -> DataError:
+        """Scans do not carry keys, so the row's key is looked up only now."""
+        fault = Fault(error, self.layout, self._statement.prepared.columns)
+        tokens = fault.origin.query.tokens
+        try:
+            key = self._runner.run(self._find_key(tokens, fault.column.name, fault.cell))
+        except Error:
+            key = None
+        row = f"the row with {key}" if key else f"a row with a token in {tokens}"
+        return fault.error(f"{row} of {self._client.table}")
+
+    async def _open(self) -> None:
+        client = self._client
+        await client.start()
+        self.arc = Arc((client.topology.partitioner.ring,))
+        known = client.schema.columns
+        entries, build = flatten(self._table.columns, known)
+        wanted = [
+            [match_name(n, known, client.table) for n in names_of(entry)] for entry in entries
+        ]
+        # A column that is selected twice would put the server on a slower path.
+        names = list(dict.fromkeys(name for entry_names in wanted for name in entry_names))
+        self._statement = await self._prepare(names)
+        self._params = encode_params(self._statement.prepared.markers[2:], self._table.params)
+        specs = self._statement.prepared.columns
+        outputs = []
+        for entry, entry_names in zip(entries, wanted, strict=True):
+            selected = [Selected(names.index(n), specs[names.index(n)]) for n in entry_names]
+            if takes_shape_from_data(entry, selected[0].spec):
+                first = await self._first_value(entry_names[0], skip_nulls=entry.fill is not UNSET)
+                selected = [selected[0]._replace(first_value=first)]
+            outputs.append(plan_output(entry, selected))
+        self.layout = Layout(outputs, build)
+        self.density = await probe(client, names)
+        page_bytes = min(client.settings.page_bytes, client.settings.queue_bytes // _PAGES_IN_QUEUE)
+        self._sizer = PageSizer(page_bytes, self.density.row_bytes)
+
+    async def _prepare(self, names: Iterable[str]) -> Statement:
+        table, client = self._table, self._client
+        conditions = [token_range(client.schema.partition_key), *filter(None, [table.where])]
+        text = select(
+            client.table, map(quote, names), conditions, allow_filtering=table.allow_filtering
+        )
+        try:
+            return await client.prepare(text)
+        except ConfigError as refusal:
+            if "ALLOW FILTERING" in str(refusal) and not table.allow_filtering:
+                raise ConfigError(
+                    f"where={table.where!r} makes the server filter {client.table}. Pass "
+                    "allow_filtering=True to accept the cost: each epoch may then read the whole "
+                    "table on the server, however few rows match."
+                ) from None
+            remedy = "Correct where=" if table.where else "Check the table"
+            raise ConfigError(f"The server refuses `{text}`: {refusal}. {remedy}.") from None
+
+    async def _first_value(self, name: str, *, skip_nulls: bool) -> bytes | None:
+        """From the whole ring, so that all ranks and splits agree on it."""
+        ring = self._client.topology.partitioner.ring
+        queries = self._client.queries(await self._prepare([name]), self._params, [ring])
+        async with aclosing(self._client.rows(queries, 1)) as rows:
+            async for (cell,) in rows:
+                if cell is not None or not skip_nulls:
+                    return cell
+        return None
+
+    async def _find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
+        statement = await self._prepare([*self._client.schema.primary_key, name])
+        queries = self._client.queries(statement, self._params, [tokens])
+        async with aclosing(self._client.rows(queries, self._sizer.rows)) as rows:
+            async for *key, found in rows:
+                if found == cell:
+                    parts = zip(statement.prepared.columns, key, strict=False)
+                    return ", ".join(f"{s.name}={decode_value(s.type, k)!r}" for s, k in parts)
+        return None
+
+
+def _close(runner: Runner, scans: "weakref.WeakSet[Scan[Any]]") -> None:
+    for scan in tuple(scans):
+        scan.stop("The loader was closed before this epoch had ended.")
+    runner.close()

@@ -1,0 +1,60 @@
+"""What a loader has done in its latest epoch."""
+
+import time
+from dataclasses import dataclass, field
+
+from fastcass._engine.client import Traffic
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The figures of the epoch that is running, or else of the last one.
+
+    Attributes:
+        epoch: Which epoch, from 0.
+        rows: Rows delivered.
+        batches: Batches delivered.
+        dropped_rows: Rows that were read and left out by `drop_last`.
+        pages: Pages received.
+        bytes: Their size.
+        retries: Requests that were sent again after a failure.
+        seconds: From the request for the first batch to the end of the epoch, or to now.
+    """
+
+    epoch: int = 0
+    rows: int = 0
+    batches: int = 0
+    dropped_rows: int = 0
+    pages: int = 0
+    bytes: int = 0
+    retries: int = 0
+    seconds: float = 0.0
+
+    @property
+    def rows_per_s(self) -> float:
+        return self.rows / self.seconds if self.seconds else 0.0
+
+
+@dataclass
+class Meter:
+    """The live counters behind `Stats`."""
+
+    epoch: int
+    rows: int = 0
+    batches: int = 0
+    dropped_rows: int = 0
+    traffic: Traffic = field(default_factory=Traffic)
+    started: float = field(default_factory=time.perf_counter)
+    ended: float | None = None
+
+    def snapshot(self) -> Stats:
+        return Stats(
+            epoch=self.epoch,
+            rows=self.rows,
+            batches=self.batches,
+            dropped_rows=self.dropped_rows,
+            pages=self.traffic.pages,
+            bytes=self.traffic.bytes,
+            retries=self.traffic.retries,
+            seconds=(self.ended or time.perf_counter()) - self.started,
+        )

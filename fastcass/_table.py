@@ -1,0 +1,66 @@
+"""What to read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from fastcass import _parse
+from fastcass._cluster import ClusterConfig, as_cluster_config
+from fastcass._columns import Columns, checked_columns
+from fastcass._cql.statements import TableName, clean_where
+from fastcass._feed import Feed, Options
+from fastcass.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows and columns to read. It holds no connection, never changes, and pickles.
+
+    Args:
+        name: `keyspace.table`, spelled as in CQL.
+        columns: What a batch holds, and its shape: a list gives a tuple, a dict gives a dict, one
+            entry gives one array, and None gives a dict of every column. An entry is a column's
+            name, a `Column` or a `Stack`.
+        where: A CQL condition, with `?` for each value.
+        params: The values for those markers.
+        allow_filtering: Accept a `where` for which the server reads rows only to discard them.
+        nulls: What a null in an array does where its column has no `fill`: `"raise"`.
+        cluster: A `ClusterConfig`, or hosts as in `"db1,db2:9142"`. None takes the `FASTCASS_*`
+            variables, and then 127.0.0.1:9042.
+    """
+
+    name: str
+    columns: Columns = field(default=None, hash=False)
+    _: KW_ONLY
+    where: str | None = None
+    params: Sequence[Any] = field(default=(), hash=False)
+    allow_filtering: bool = False
+    nulls: str = "raise"
+    cluster: ClusterConfig | str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.where, str | None):
+            raise ConfigError(f"where={self.where!r} is not valid: give CQL, as in 'day = ?'.")
+        if isinstance(self.params, str | bytes | Mapping) or not isinstance(self.params, Iterable):
+            raise ConfigError(
+                f"params is a {type(self.params).__name__}: give a list with one value for each ?, "
+                "even if there is only one."
+            )
+        checked = {
+            "name": str(TableName.parse(self.name)),
+            "columns": checked_columns(self.columns),
+            "where": clean_where(self.where or "") or None,
+            "params": tuple(self.params),
+            "cluster": as_cluster_config(self.cluster),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        _parse.normalize(self, allow_filtering=_parse.flag, nulls=_parse.one_of(["raise"]))
+
+    def read(self, **settings: Any) -> Any:
+        """All rows as one batch, in token order. Takes the settings that `Loader` takes."""
+        feed = Feed(self, Options(batch_size=None), settings)
+        try:
+            return feed.read_all()
+        finally:
+            feed.close()
