@@ -1,0 +1,143 @@
+"""Slabs whose arrays are tensors: in pageable memory, in pinned memory, or on a device.
+
+All CUDA calls happen on the consumer's thread, inside `next()`. No background thread can then
+disturb a graph capture, or open a context on the wrong GPU.
+"""
+
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from fastcass._batch.layout import Decoded, Placement
+from fastcass._batch.slabs import NumpySlabs, Slabs
+from fastcass._pool import Bytes
+from fastcass.errors import ConfigError
+
+_MOST_PINNED_BYTES = 2 << 30
+
+
+def choose_slabs(device: torch.device | None, pin_memory: bool, prefetch_batches: int) -> Slabs:
+    if device is None or device.type == "cpu":
+        if pin_memory and not torch.cuda.is_available():
+            warnings.warn("pin_memory=True has no effect without a CUDA device.", stacklevel=3)
+            return PageableSlabs()
+        return PinnedSlabs() if pin_memory else PageableSlabs()
+    if device.type != "cuda":
+        return OtherDeviceSlabs(device)
+    if not torch.cuda.is_available():
+        raise ConfigError(f"device='{device}' needs CUDA, and torch finds none. Leave device= out.")
+    return CudaSlabs(device, prefetch_batches)
+
+
+class PageableSlabs(NumpySlabs):
+    def view(self, slab: Any, placement: Placement) -> torch.Tensor:
+        offset, _, shape, dtype, storage = placement
+        if storage.kind in "mM":
+            storage = np.dtype("int64")
+        tensor = torch.from_numpy(np.ndarray(shape, storage, slab, offset))
+        return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
+
+
+class OtherDeviceSlabs(PageableSlabs):
+    """For devices without CUDA's streams: a plain copy at delivery."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def view(self, slab: Any, placement: Placement) -> torch.Tensor:
+        return super().view(slab, placement).to(self._device)
+
+
+class _TensorSlabs(Slabs):
+    """The slab is a tensor of bytes, and a batch's tensors share its storage."""
+
+    def view(self, slab: Any, placement: Placement) -> Any:
+        offset, size, shape, dtype, storage = placement
+        element = torch.int64 if storage.kind in "mM" else getattr(torch, dtype)
+        return slab[offset : offset + size].view(element).view(shape)
+
+
+class PinnedSlabs(_TensorSlabs):
+    """Each batch comes from torch's pinned allocator.
+
+    The user may start a copy on any stream and drop the tensor at once. Only that allocator hears
+    of such copies, so only it can tell when a block is free.
+    """
+
+    def __init__(self) -> None:
+        self._pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+    def take(self, size: int) -> tuple[Bytes, Any]:
+        # Pinned memory cannot be swapped out, so a user who keeps every batch gets pageable ones.
+        kept = len(self._pinned)
+        pin = kept < 4 or kept * size < _MOST_PINNED_BYTES
+        slab = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pin)
+        if pin:
+            self._pinned.add(slab.untyped_storage())
+        return slab.numpy(), slab
+
+
+class _Copy(NamedTuple):
+    step: Decoded  # Its slab is on the device.
+    done: torch.cuda.Event
+
+
+class CudaSlabs(_TensorSlabs):
+    """Decodes into a private ring of pinned slabs, and copies them ahead on a side stream."""
+
+    def __init__(self, device: torch.device, prefetch_batches: int) -> None:
+        index = torch.cuda.current_device() if device.index is None else device.index
+        self._device = torch.device("cuda", index)
+        self._ahead = prefetch_batches
+        self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+        # Pinned slabs that have been sent, oldest first. Dropping one in mid-copy is safe: torch's
+        # allocator holds a block back until its copies have finished.
+        self._sent: deque[tuple[torch.Tensor, torch.cuda.Event]] = deque()
+
+    def take(self, size: int) -> tuple[Bytes, Any]:
+        host = None
+        if self._sent and (len(self._sent) > self._ahead or self._sent[0][1].query()):  # type: ignore[no-untyped-call]
+            host, done = self._sent.popleft()
+            done.synchronize()  # A stream's wait does not stop the CPU, which writes next.
+        if host is None or len(host) < size:
+            with torch.cuda.device(self._device):
+                host = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        return host.numpy(), (host, size)
+
+    def deliver(self, steps: Iterator[Decoded]) -> Iterator[tuple[Decoded, Any]]:
+        copies: deque[_Copy] = deque()
+        try:
+            for step in steps:
+                copies.append(self._send(step))
+                if len(copies) > self._ahead:
+                    yield self._receive(copies.popleft())
+        except Exception:  # It belongs after the batches that came before it.
+            yield from self._drain(copies)
+            raise
+        yield from self._drain(copies)
+
+    def _send(self, step: Decoded) -> _Copy:
+        host, size = step.slab
+        with torch.cuda.stream(self._stream):
+            # Allocated on this stream, the block cannot be one that other work still uses.
+            slab = torch.empty(size, dtype=torch.uint8, device=self._device)
+            slab.copy_(host[:size], non_blocking=True)
+            done = self._stream.record_event()
+        self._sent.append((host, done))
+        return _Copy(step._replace(slab=slab), done)
+
+    def _receive(self, copy: _Copy) -> tuple[Decoded, Any]:
+        consumer = torch.cuda.current_stream(self._device)
+        consumer.wait_event(copy.done)  # Waiting for the stream would include later copies.
+        copy.step.slab.record_stream(consumer)
+        return copy.step, copy.step.batch(self.view)
+
+    def _drain(self, copies: deque[_Copy]) -> Iterator[tuple[Decoded, Any]]:
+        while copies:
+            yield self._receive(copies.popleft())
