@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from fastcass.cli._demo import demo
 from fastcass.cli._server import server
 from fastcass.errors import Error
 
@@ -28,4 +29,5 @@ def main() -> None:
     """Feed model training straight from Apache Cassandra."""
 
 
+main.add_command(demo)
 main.add_command(server)

@@ -1,0 +1,33 @@
+# Every target sets up .venv first, so each works in a fresh clone.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.built
+
+.PHONY: demo test test-all lint bench
+
+demo: $(READY)
+	$(BIN)/fastcass demo
+
+test: $(READY)
+	$(BIN)/pytest -m "not slow"
+
+test-all: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/cython-lint csrc
+	$(BIN)/lint-imports --no-cache
+
+bench: $(READY)
+	$(BIN)/python -m bench $(ARGS)
+
+$(READY): pyproject.toml setup.py $(wildcard csrc/*)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"fastcass needs Python 3.11 or later: name one, as in `make demo PYTHON=python3.12`.")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --editable ".[demo]" --group dev
+	touch $@
