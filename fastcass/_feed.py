@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from fastcass import _parse
-from fastcass._batch._native import CellError
+from fastcass._batch.faults import CellError
 from fastcass._batch.layout import Decoded
 from fastcass._batch.slabs import NumpySlabs, Slabs
 from fastcass._batch.windows import cut_batches, index_page
@@ -48,9 +48,9 @@ class Feed:
     def __init__(self, table: "Table", options: Options, keywords: Mapping[str, object]) -> None:
         self.table = table
         self.options = options
-        self.keywords = parse_keywords(keywords)
+        keywords = parse_keywords(keywords)
         self.settings = Settings.resolve(
-            cluster_keywords(as_cluster_config(table.cluster)) | self.keywords
+            cluster_keywords(as_cluster_config(table.cluster)) | keywords
         )
         self.shard = Shard(0, 1)
         self._next_epoch = 0

@@ -33,7 +33,7 @@ def argument(name: str, value: object, parse: Callable[[Any], T]) -> T:
     try:
         return parse(value)
     except ValueError as wanted:
-        shown = "" if parse is secret else f"={value!r}"
+        shown = "" if parse is secret or "@" in repr(value) else f"={value!r}"  # As in user:pw@db.
         raise ConfigError(f"{name}{shown} is not valid: give {wanted}.") from None
 
 

@@ -5,8 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from fastcass._batch._native import CellError
-from fastcass._batch.faults import Fault
+from fastcass._batch.faults import CellError, Fault
 from fastcass._batch.fields import Selected, plan_output, takes_shape_from_data
 from fastcass._batch.layout import Layout
 from fastcass._columns import UNSET, flatten, match_name, names_of

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fastcass._batch._native import CellError
+from fastcass._batch._native import CellError as CellError
 from fastcass._batch.fields import ArrayOutput, storage_dtype
 from fastcass._batch.layout import Layout
 from fastcass._cql.messages import ColumnSpec

@@ -74,7 +74,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
             "table": self._feed.table,
             **vars(self._feed.options),
             **placing,
-            **self._feed.keywords,
+            **vars(self._feed.settings),
         }
 
     def _become_worker(self, index: int, count: int) -> None:

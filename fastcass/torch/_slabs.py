@@ -72,11 +72,12 @@ class PinnedSlabs(_TensorSlabs):
 
     def __init__(self) -> None:
         self._pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self._largest = 0
 
     def take(self, size: int) -> tuple[Bytes, Any]:
         # Pinned memory cannot be swapped out, so a user who keeps every batch gets pageable ones.
-        kept = len(self._pinned)
-        pin = kept < 4 or kept * size < _MOST_PINNED_BYTES
+        kept, self._largest = len(self._pinned), max(self._largest, size)
+        pin = kept < 4 or kept * self._largest < _MOST_PINNED_BYTES
         slab = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pin)
         if pin:
             self._pinned.add(slab.untyped_storage())

@@ -1,0 +1,18 @@
+import pytest
+
+from fastcass.local import LocalCassandra
+from tests.support.database import Database
+
+
+@pytest.fixture(scope="session")
+def db():
+    with LocalCassandra(port=0) as server, server.connect() as session:
+        yield Database(server.address, session)
+
+
+@pytest.fixture(scope="session")
+def large(db):
+    """A table with the ids 0 to 29,999, and those ids in token order."""
+    rows = ((i, i / 2) for i in range(30_000))
+    name = db.create("id int PRIMARY KEY, half float", "id, half", rows)
+    return name, [key for (key,) in db.select(name, "id")]

@@ -1,0 +1,74 @@
+"""Framing, with the test in the place of the socket."""
+
+import asyncio
+from unittest.mock import Mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastcass._cql import messages
+from fastcass._cql.wire import MalformedReplyError
+from fastcass._engine.connection import Connection, ReplyTooLargeError
+from fastcass._pool import Pool
+from tests.support.encoding import RESULT, frame
+
+
+@pytest.fixture
+async def connection():
+    opened = connected()
+    yield opened
+    opened.close()
+
+
+def connected():
+    connection = Connection(Pool(1 << 20))
+    connection.connection_made(Mock())
+    return connection
+
+
+def receive(connection, data, sizes=lambda: 1 << 30):
+    while data:
+        buffer = connection.get_buffer(-1)
+        size = min(len(buffer), len(data), sizes())
+        buffer[:size], data = data[:size], data[size:]
+        connection.buffer_updated(size)
+
+
+@given(
+    st.lists(st.sampled_from([0, 1, 9, 500, 16_375, 16_384, 70_000]), min_size=1, max_size=8),
+    st.randoms(use_true_random=True),
+)
+def test_replies_come_whole_in_any_order_and_any_pieces(sizes, random):
+    async def exchange():
+        connection = connected()
+        bodies = [random.randbytes(size) for size in sizes]
+        replies = [connection.send(messages.startup()) for _ in bodies]
+        replies[0].cancel()
+        frames = [frame(stream, RESULT, body) for stream, body in enumerate(bodies, start=1)]
+        frames.append(frame(-1, 0x0C, b"an event"))
+        random.shuffle(frames)
+        receive(connection, b"".join(frames), lambda: random.choice([1, 4, 9, 10, 5000, 1 << 20]))
+        assert [bytes(reply.result().message.rest()) for reply in replies[1:]] == bodies[1:]
+        connection.close()
+
+    asyncio.run(exchange())
+
+
+async def test_a_reply_over_its_limit_is_dropped_and_the_next_is_read(connection):
+    large, small = connection.send(messages.startup(), 100), connection.send(messages.startup())
+    receive(connection, frame(1, RESULT, bytes(50_000)) + frame(2, RESULT, b"ok"))
+    assert isinstance(large.exception(), ReplyTooLargeError)
+    assert bytes(small.result().message.rest()) == b"ok"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"HTTP/1.1 400 Bad Request", frame(77, RESULT, b""), b"\x84\0\0\1\x08\xff\xff\xff\xff"],
+    ids=["not cql", "unknown stream", "negative length"],
+)
+async def test_nonsense_fails_every_request(connection, data):
+    replies = [connection.send(messages.startup()) for _ in range(2)]
+    receive(connection, data)
+    assert [type(reply.exception()) for reply in replies] == [MalformedReplyError] * 2
+    assert connection.closed

@@ -1,0 +1,88 @@
+from pathlib import Path
+
+import pytest
+
+import fastcass
+from fastcass._settings import DEFINITIONS, Settings, variable
+from fastcass.errors import ConfigError
+
+
+def test_a_keyword_beats_the_table_which_beats_a_variable_which_beats_the_default(monkeypatch):
+    def port(cluster=None, **settings):
+        loader = fastcass.Loader(fastcass.Table("a.b", cluster=cluster), 1, **settings)
+        return loader._feed.settings.port
+
+    assert port() == 9042
+    monkeypatch.setenv("FASTCASS_PORT", "1")
+    cluster = fastcass.ClusterConfig(port=2)
+    assert (port(), port(cluster), port(cluster, port=3)) == (1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("page_bytes", "64MB", 64_000_000),
+        ("page_bytes", " 1.5 gib ", 3 << 29),
+        ("page_bytes", "4m", 4 << 20),
+        ("page_bytes", "1_000", 1000),
+        ("page_bytes", "", 2 << 20),
+        ("request_timeout", "500 ms", 0.5),
+        ("consistency", " local-quorum", "LOCAL_QUORUM"),
+        ("concurrency", " 8\r\n", 8),
+        ("hosts", "a, b:1 ,", (("a", None), ("b", 1))),
+        ("hosts", "::1,[fe80::1]:2", (("::1", None), ("fe80::1", 2))),
+    ],
+)
+def test_values_as_people_type_them(monkeypatch, name, typed, value):
+    monkeypatch.setenv(variable(name), typed)
+    assert getattr(Settings.resolve({}), name) == value
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        ("page_bytes", "lots"),
+        ("page_bytes", "1,5MB"),
+        ("queue_bytes", "0"),
+        ("concurrency", "2.5"),
+        ("port", "70000"),
+        ("request_timeout", "nan"),
+        ("consistency", "ANY"),
+        ("hosts", "db1:port"),
+        ("hosts", "db1 9042"),
+    ],
+)
+def test_a_bad_value_names_its_variable_or_keyword(monkeypatch, name, typed):
+    with pytest.raises(ConfigError, match=f"^{name}='{typed}'.*give"):
+        Settings.resolve({name: typed})
+    monkeypatch.setenv(variable(name), typed)
+    with pytest.raises(ConfigError, match=f"^{variable(name)}='{typed}'.*give"):
+        Settings.resolve({})
+
+
+def test_a_misspelt_keyword_suggests_the_right_one():
+    with pytest.raises(ConfigError, match="Did you mean 'concurrency'"):
+        fastcass.Loader(fastcass.Table("a.b"), 1, concurency=2)
+
+
+def test_half_a_login_is_refused():
+    with pytest.raises(ConfigError, match="FASTCASS_PASSWORD"):
+        Settings.resolve({"username": "trainer"})
+
+
+def test_passwords_stay_out_of_reprs_and_errors():
+    cluster = fastcass.ClusterConfig("db", username="trainer", password="hunter2")
+    loader = fastcass.Loader(fastcass.Table("a.b", cluster=cluster), 1)
+    assert "hunter2" not in f"{cluster} {loader} {loader._feed.settings} {vars(loader._feed)}"
+    for wrong in [{"password": b"hunter2"}, {"hosts": "cassandra://trainer:hunter2@db"}]:
+        with pytest.raises(ConfigError) as refusal:
+            fastcass.ClusterConfig(**wrong)
+        assert "hunter2" not in str(refusal.value)
+
+
+def test_the_manual_lists_each_setting_as_it_is_defined():
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text().splitlines()
+    assert [line for line in manual if line.startswith("| `FASTCASS_")] == [
+        f"| `{variable(name)}` | {f'`{default}`' if default else 'unset'} | {meaning} |"
+        for name, (_, default, meaning) in DEFINITIONS.items()
+    ]

@@ -1,0 +1,66 @@
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from fastcass import Column, Stack, Table
+from fastcass.errors import ConfigError
+
+
+def test_a_table_is_frozen_hashable_and_pickles():
+    columns = {"x": Stack(["a", "b"], fill=np.array([1, 2])), "y": Column("c", dtype=torch.int64)}
+    table = Table("ks.t", columns, where="a = ?", params=[1], cluster="db:1")
+    columns.clear()
+    assert {pickle.loads(pickle.dumps(table))} == {table}
+    assert list(table.columns) == ["x", "y"]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        table.name = "ks.u"
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"), [(" Shop . Samples ", "shop.samples"), ('"Shop"."A"', '"Shop"."A"')]
+)
+def test_names_are_read_as_cql_reads_them(typed, name):
+    assert Table(typed).name == name
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("WHERE a = ?;", "a = ?"),
+        ("a = 'token(x) -- limit 1;'", "a = 'token(x) -- limit 1;'"),
+        ("credit_limit > 5 -- why", "credit_limit > 5"),
+        ('"order by" = ?', '"order by" = ?'),
+        ("  ", None),
+    ],
+)
+def test_where_keeps_strings_and_loses_comments(where, kept):
+    assert Table("ks.t", where=where).where == kept
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: Table("samples"), "keyspace"),
+        (lambda: Table("ks.t; DROP TABLE ks.t"), "keyspace"),
+        (lambda: Table("ks.t", []), "empty"),
+        (lambda: Table("ks.t", {"a", "b"}), "list or dict"),
+        (lambda: Table("ks.t", [["a", "b"], "c"]), "Stack"),
+        (lambda: Table("ks.t", where="TOKEN (id) > 0"), r"token\(\)"),
+        (lambda: Table("ks.t", where="a = 1 LIMIT/**/5"), "LIMIT"),
+        (lambda: Table("ks.t", where="a = 1 order  by b"), "ORDER BY"),
+        (lambda: Table("ks.t", where="a = 1 ALLOW FILTERING"), "allow_filtering=True"),
+        (lambda: Table("ks.t", where="a = ?", params="x"), "list"),
+        (lambda: Table("ks.t", nulls="zero"), "nulls='zero'"),
+        (lambda: Table("ks.t", cluster=9042), "ClusterConfig"),
+        (lambda: Column("a", dtype="flaot32"), "flaot32.*'a'"),
+        (lambda: Column("a", dtype=str), "'a'"),
+        (lambda: Column("a", shape=(3, -1)), "'a'.*shape"),
+        (lambda: Stack("abc"), "list"),
+    ],
+)
+def test_mistakes_are_refused_before_connecting(make, words):
+    with pytest.raises(ConfigError, match=words):
+        make()

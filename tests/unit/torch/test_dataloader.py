@@ -1,0 +1,70 @@
+import threading
+
+import pytest
+import torch
+
+from fastcass.errors import ConfigError, StoppedError
+from fastcass.torch import CassandraIterableDataset, DataLoader
+
+ALL = list(range(5000))
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
+
+
+def test_tensors_share_the_slab_and_a_kept_one_holds_it(ids):
+    loader = DataLoader(ids, batch_size=10, num_workers=2)
+    assert isinstance(loader, torch.utils.data.DataLoader)
+    assert len({batch.data_ptr() for batch in loader}) <= 3
+    assert torch.cat([batch[:1] for batch in loader]).tolist() == ALL[::10]
+
+
+def test_the_loader_batches_a_dataset_of_samples(ids):
+    samples = CassandraIterableDataset(ids, concurrency=2)
+    assert next(iter(samples)).shape == ()
+    assert [len(batch) for batch in DataLoader(samples, 2048, drop_last=True)] == [2048, 2048]
+
+
+def test_a_dataset_of_batches_is_used_as_it_is(ids):
+    batches = CassandraIterableDataset(ids, 100)
+    assert DataLoader(batches).dataset is batches
+    with pytest.raises(ConfigError, match="batch_size=100"):
+        DataLoader(batches, batch_size=32)
+
+
+def test_other_datasets_are_torchs_business():
+    with DataLoader(range(10), batch_size=4, shuffle=True) as loader:
+        assert (len(loader), sorted(torch.cat(list(loader)).tolist())) == (3, list(range(10)))
+    with pytest.raises(ConfigError, match="concurrency"):
+        DataLoader(range(10), concurrency=2)
+
+
+def test_a_scan_has_no_length(ids):
+    with pytest.raises(TypeError, match="no len"):
+        len(DataLoader(ids))
+
+
+def test_timeout_names_the_range_and_the_node(node, ids):
+    loader = DataLoader(ids, 100, timeout=1)
+    list(loader)
+    release = threading.Event()
+    node.script = lambda request: not release.wait(20)
+    with pytest.raises(StoppedError, match=rf"tokens \(.*{node.address}"):
+        list(loader)
+    release.set()
+
+
+def test_any_device_gets_a_plain_copy(ids):
+    assert next(iter(DataLoader(ids, 100, device="meta"))).is_meta
+
+
+@without_gpu
+def test_without_a_gpu_pinning_warns_and_cuda_is_refused(ids):
+    with pytest.warns(UserWarning, match="pin_memory"):
+        assert torch.cat(list(DataLoader(ids, 100, pin_memory=True))).tolist() == ALL
+    with pytest.raises(ConfigError, match="CUDA"):
+        list(DataLoader(ids, 100, device="cuda"))
+
+
+def test_a_device_in_a_worker_is_refused(ids):
+    dataset = CassandraIterableDataset(ids, 100, device="cuda")
+    with pytest.raises(ConfigError, match="worker"):
+        list(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=1))
