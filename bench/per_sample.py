@@ -1,0 +1,67 @@
+"""The usual first attempt: one query in each `__getitem__`, under torch's own DataLoader."""
+
+import multiprocessing
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import psutil
+from torch.utils.data import DataLoader, Dataset
+
+from bench.driver import PEER_ROUNDS, collator, connect
+from bench.timing import Client, Job, count_rows
+from bench.workloads import SEED, Workload
+
+WORKERS = 4
+SAMPLE_ROWS = 2048  # The same number of batches for each worker.
+
+
+@contextmanager
+def open_per_sample(job: Job) -> Iterator[Client]:
+    # A plain fork would copy the other clients' threads, and a spawn would import torch anew.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    # These workers mostly wait, so it is no mistake to have more of them than cores.
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    loader: Any = DataLoader(
+        _Samples(job.workload, job.host, job.port),
+        job.workload.batch_size,
+        num_workers=WORKERS,
+        persistent_workers=True,
+        multiprocessing_context=context,
+    )
+    others = set(multiprocessing.active_children())
+    count_rows(loader)  # Starts the workers, and each opens its connection.
+    workers = [psutil.Process(p.pid) for p in set(multiprocessing.active_children()) - others]
+    try:
+        yield Client(lambda: count_rows(loader), SAMPLE_ROWS, workers, PEER_ROUNDS)
+    finally:
+        loader = None  # Torch ends persistent workers when their loader dies.
+
+
+class _Samples(Dataset[Any]):
+    def __init__(self, workload: Workload, host: str, port: int) -> None:
+        self._workload, self._host, self._port = workload, host, port
+        rows = np.random.default_rng(SEED).choice(workload.rows, SAMPLE_ROWS, replace=False)
+        self._keys = [workload.key_of(row) for row in rows.tolist()]
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: int) -> Any:
+        session, statement, collate = self._connection
+        (row,) = session.execute(statement, self._keys[index])
+        return tuple(array[0] for array in collate([row]))
+
+    @cached_property
+    def _connection(self) -> tuple[Any, Any, Any]:
+        """Made on first use, and so in the worker."""
+        workload, session = self._workload, connect(self._host, self._port)
+        statement = session.prepare(
+            f"SELECT {', '.join(field.name for field in workload.fields)} "
+            f"FROM {workload.table_name} WHERE {' AND '.join(f'{k} = ?' for k in workload.key)}"
+        )
+        return session, statement, collator(workload)

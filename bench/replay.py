@@ -1,0 +1,118 @@
+"""Mode `replay`: the client alone on one core, fed by a replayer on another."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+import torch
+
+import fastcass
+import fastcass.torch
+from bench.options import Options
+from bench.replayer import Replayer, replayer
+from bench.report import Section, Spread, Target
+from bench.timing import BenchError, Client, count_rows, time_rounds
+from bench.workloads import Workload
+
+GB_PER_S = {"tabular": 1, "blob3k": 2, "blob110k": 2}
+
+_MOST_BYTES, _MOST_ROWS = 2_000_000_000, 10_000_000  # An epoch ends at whichever comes first.
+
+_log = logging.getLogger(__name__)
+
+
+def check_device(options: Options) -> None:
+    """Refuse early what would fail late, or be timed as something else."""
+    if (options.device == "cuda" or options.pin_memory) and not torch.cuda.is_available():
+        option = "--device cuda" if options.device == "cuda" else "--pin-memory"
+        raise BenchError(
+            f"{option} needs a CUDA device, and torch finds none. "
+            "`--device cpu` alone times the torch loader without one."
+        )
+
+
+def run(options: Options) -> Section:
+    uses_torch = options.device is not None or options.pin_memory
+    name = "fastcass.torch.DataLoader" if uses_torch else "fastcass.Loader"
+    cores = _two_cores()
+    section = Section(
+        f"Replayed pages into {name}, {'on one core' if cores else 'not pinned to a core'}: "
+        "medians, with the lowest and the highest",
+        {"cores": cores, "device": options.device, "pin_memory": options.pin_memory},
+    )
+    if options.device == "cuda":
+        section.method["gpu"] = torch.cuda.get_device_name()
+    for workload in options.workloads():
+        _log.info("replay: %s", workload.name)
+        size = min(_MOST_BYTES, _MOST_ROWS * workload.row_bytes)
+        with (
+            replayer(workload, workload.partitions_for(size)) as node,
+            _pinned(dict(zip([os.getpid(), node.pid], cores, strict=False))),
+            _open_loader(workload, node, options, uses_torch) as client,
+        ):
+            passes = time_rounds({name: client}, options.rounds)[name]
+        rate = Spread.of(each.rows_per_s * workload.row_bytes / 1e9 for each in passes)
+        section.rows.append(
+            {
+                "Table": workload.name,
+                "Rows": node.rows,
+                "Batch": workload.batch_size,
+                "GB/s": rate,
+                "Rows/s": Spread.of(each.rows_per_s for each in passes),
+                "CPU µs/row": Spread.of(each.cpu_us_per_row for each in passes),
+            }
+        )
+        if bound := GB_PER_S.get(workload.name):
+            section.targets.append(Target(workload.name, "GB/s", rate, bound))
+    return section
+
+
+@contextmanager
+def _open_loader(
+    workload: Workload, node: Replayer, options: Options, uses_torch: bool
+) -> Iterator[Client]:
+    table, size = workload.table(node.address), workload.batch_size
+    loader: Any = (
+        fastcass.torch.DataLoader(table, size, device=options.device, pin_memory=options.pin_memory)
+        if uses_torch
+        else fastcass.Loader(table, size)
+    )
+
+    def read() -> int:
+        rows = count_rows(loader)
+        if options.device == "cuda":
+            torch.cuda.synchronize()
+        return rows
+
+    with loader:
+        read()  # Connects, and has the replayer encode its answers.
+        yield Client(read, node.rows)
+
+
+def _two_cores() -> list[int]:
+    """One for the client and one for the replayer, or none where they cannot be pinned."""
+    allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    # Of all pairs, the first and the last are the least likely to be threads of one core.
+    return [allowed[0], allowed[-1]] if len(allowed) > 1 else []
+
+
+@contextmanager
+def _pinned(cores: dict[int, int]) -> Iterator[None]:
+    """Hold each process, by its id, to its core. Threads that start later inherit that."""
+    before = {pid: os.sched_getaffinity(pid) for pid in cores}
+    try:
+        for pid, core in cores.items():
+            _set_affinity(pid, {core})
+        yield
+    finally:
+        for pid, allowed in before.items():
+            _set_affinity(pid, allowed)
+
+
+def _set_affinity(pid: int, cores: set[int]) -> None:
+    for thread in psutil.Process(pid).threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)

@@ -1,0 +1,43 @@
+import pytest
+
+from bench.report import Section, Spread, Target, markdown
+from bench.server import targets
+from bench.timing import Pass
+
+
+@pytest.mark.parametrize(
+    ("measured", "at_most", "verdict"),
+    [
+        (1.99, False, "missed"),
+        (2.0, False, "met"),
+        (2.0, True, "met"),
+        (2.01, True, "missed"),
+        (Spread.of([1.0, 1.9, 9.0]), False, "missed"),
+        (float("nan"), False, "missed"),
+        (float("nan"), True, "missed"),
+    ],
+)
+def test_a_target_is_met_up_to_its_bound(measured, at_most, verdict):
+    target = Target("tabular", "ratio", measured, 2, at_most)
+    assert target.verdict == verdict
+    assert f"| {verdict}" in markdown(Section("Title", {}, targets=[target]))
+
+
+def passes(own_seconds, ceiling_seconds):
+    return {
+        "fastcass": [Pass(1000, seconds, 1.0) for seconds in own_seconds],
+        "ceiling": [Pass(1000, seconds, 0.5) for seconds in ceiling_seconds],
+        "cassandra-driver": [Pass(100, 9.0, 1.2)] * 3,
+    }
+
+
+def test_ratios_are_taken_within_rounds_and_per_row():
+    # The two clients have the same median, but fastcass lost four rounds of five.
+    share, saving = targets("tabular", passes([2, 3, 4, 5, 1], [1, 2, 3, 4, 5]))
+    assert (share.measured.median, share.verdict) == (pytest.approx(0.75), "missed")
+    assert (saving.measured.median, saving.verdict) == (pytest.approx(12), "met")
+
+
+def test_the_share_of_the_ceiling_is_not_judged_on_few_rounds():
+    share, _ = targets("tabular", passes([1] * 4, [1] * 4))
+    assert share.verdict == "not judged: needs 5 rounds"
