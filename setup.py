@@ -1,17 +1,21 @@
-"""Builds the decoder. Everything else is in pyproject.toml."""
+"""Builds the compiled modules. Everything else is in pyproject.toml."""
 
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-# No -march flag: csrc/swap.h picks its vector instructions at run time.
-native = Extension(
-    "fastcass._batch._native",
-    sources=["csrc/native.pyx"],
-    depends=sorted(map(str, Path("csrc").iterdir())),
-    include_dirs=["csrc"],
-    extra_compile_args=["-O3"],
-)
+SOURCES = {"fastcass._batch._native": "csrc/native.pyx", "fastcass._pool": "csrc/pool.pyx"}
 
-setup(ext_modules=cythonize([native], include_path=["csrc"], build_dir="build"))
+extensions = [
+    Extension(
+        name,
+        sources=[source],
+        depends=sorted(map(str, Path("csrc").iterdir())),
+        include_dirs=["csrc"],
+        extra_compile_args=["-O3"],  # No -march: csrc/swap.h picks its instructions at run time.
+    )
+    for name, source in SOURCES.items()
+]
+
+setup(ext_modules=cythonize(extensions, include_path=["csrc"], build_dir="build"))

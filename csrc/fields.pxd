@@ -30,6 +30,7 @@ cdef struct Field:
     Py_ssize_t array
     Py_ssize_t offset  # Within a row of that array.
     Py_ssize_t stride
+    Py_ssize_t streak  # How many fields, from this one, `write_streak` can do at once.
     uint8_t* to  # Where the next row goes.
 
 
@@ -118,32 +119,69 @@ cdef inline Status write_cell(const Field* field, uint8_t* row, Cursor cell) noe
     return write_packed(field, row, cell)
 
 
-cdef inline Py_ssize_t write_plain_scalars(
-    uint8_t* to, Py_ssize_t stride, const Cursor* cells, Py_ssize_t count, Py_ssize_t width
-) noexcept nogil:
-    """The common case, in a loop with nothing else in it. Stops at the first other cell."""
-    cdef Py_ssize_t index
-    for index in range(count):
-        if cells[index].left != width:
-            return index
-        swap_one(to + index * stride, cells[index].at, width)
-    return count
-
-
 cdef inline Status write_cells(
     Field* field, const Cursor* cells, Py_ssize_t count, Py_ssize_t* failed
 ) noexcept nogil:
-    cdef Py_ssize_t index, done = 0
+    cdef Py_ssize_t index
     cdef Status status
-    if field.encoding == PACKED and field.count == 1 and keeps_type(field):
-        if field.source_width == 4:  # A constant width compiles to a single instruction.
-            done = write_plain_scalars(field.to, field.stride, cells, count, 4)
-        elif field.source_width == 8:
-            done = write_plain_scalars(field.to, field.stride, cells, count, 8)
-    for index in range(done, count):
+    for index in range(count):
         status = write_cell(field, field.to + index * field.stride, cells[index])
         if status != OK:
             failed[0] = index
             return status
     field.to += count * field.stride
     return OK
+
+
+cdef inline bint copy_streak(
+    const Field* field, const Cursor* rows, Py_ssize_t count, Py_ssize_t length, Py_ssize_t width
+) noexcept nogil:
+    cdef uint8_t* to = field.to
+    cdef Py_ssize_t index, stride = field.stride
+    for index in range(count):
+        if rows[index].left < length * (4 + width):
+            return False
+        if <Py_ssize_t>swap_prefixed(to + index * stride, rows[index].at, length, width) != length:
+            return False
+    return True
+
+
+cdef inline bint write_streak(Field* field, Cursor* rows, Py_ssize_t count) noexcept nogil:
+    """The common case: scalars that keep their type, straight from the rows.
+
+    Neighbouring columns of a Stack look just like a list's elements, so they go together. If any
+    cell is unusual, nothing moves and the result is False.
+    """
+    cdef Py_ssize_t index, length = field.streak, width = field.source_width
+    cdef Cursor copied
+    cdef bint done
+    if length == 1 and width == 4:  # With constants, the loop compiles to a few instructions.
+        done = copy_streak(field, rows, count, 1, 4)
+    elif length == 1 and width == 8:
+        done = copy_streak(field, rows, count, 1, 8)
+    else:
+        done = copy_streak(field, rows, count, length, width)
+    if done:
+        for index in range(count):
+            take(&rows[index], length * (4 + width), &copied)
+        for index in range(length):
+            field[index].to += count * field.stride
+    return done
+
+
+cdef inline void find_streaks(Field* fields, Py_ssize_t count) noexcept:
+    cdef Field* field
+    cdef Field* following = NULL
+    for index in reversed(range(count)):
+        field = &fields[index]
+        field.streak = field.encoding == PACKED and field.count == 1 and keeps_type(field)
+        if following != NULL and following.column == field.column:
+            field.streak = 0  # Its cells are needed again.
+        elif following != NULL and field.streak and (
+            following.column == field.column + 1
+            and following.array == field.array
+            and following.offset == field.offset + field.target_width
+            and following.source == field.source
+        ):
+            field.streak += following.streak
+        following = field

@@ -8,12 +8,14 @@ from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from casts cimport Number, width_of
-from cursor cimport Cursor, load_be32, take, take_cell
-from fields cimport MALFORMED, OK, Encoding, Field, Status, write_cells
+from cursor cimport Cursor, take, take_cell
+from fields cimport (
+    MALFORMED, OK, Encoding, Field, Status, find_streaks, write_cells, write_streak
+)
 
 NUMBERS = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -21,6 +23,10 @@ NUMBERS = (
 )
 ENCODINGS = ("packed", "listed", "spaced", "raw")
 PROBLEMS = ("", "null", "length", "range", "malformed")
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address)
+    ctypedef unsigned long long uint128_t "unsigned __int128"
 
 cdef enum:
     BLOCK_ROWS = 32  # Decoded a column at a time: enough to loop over, and few enough for L1.
@@ -40,14 +46,30 @@ cdef void* resize(void* memory, Py_ssize_t count, size_t size) except NULL:
 
 cdef struct Mark:
     Py_ssize_t offset  # Of a cell's length, from the start of its row.
-    Py_ssize_t length
+    uint32_t length
+
+
+cdef inline uint32_t raw_length(const uint8_t* at) noexcept nogil:
+    """In the wire's byte order, which is enough to compare."""
+    cdef uint32_t bits
+    memcpy(&bits, at, 4)
+    return bits
+
+
+cdef inline Py_ssize_t partner(uint64_t seed, uint64_t last) noexcept nogil:
+    """A number from 0 to `last`, by SplitMix64."""
+    cdef uint64_t bits = seed + last * 0x9E3779B97F4A7C15ULL
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL
+    return <uint128_t>(bits ^ bits >> 31) * (last + 1) >> 64
 
 
 cdef class Rows:
     """Whole rows inside pages, which it keeps alive."""
 
     cdef Cursor* rows
-    cdef Py_ssize_t count, columns
+    cdef Py_ssize_t count
+    cdef readonly Py_ssize_t columns
     cdef Mark* marks  # The cells of the last row that was walked.
     cdef list pages
     cdef readonly Py_ssize_t nbytes  # Of the rows and their index.
@@ -99,12 +121,13 @@ cdef class Rows:
 
     cdef inline bint repeats_last_row(self, Cursor page, Py_ssize_t size) noexcept nogil:
         """Rows mostly have the same lengths, and checking those is far quicker than walking."""
-        cdef Py_ssize_t column, differs = 0
+        cdef Py_ssize_t column
+        cdef uint32_t differs = 0
         cdef Cursor row
         if not take(&page, size, &row):
             return False
         for column in range(self.columns):
-            differs |= load_be32(row.at + self.marks[column].offset) ^ self.marks[column].length
+            differs |= raw_length(row.at + self.marks[column].offset) ^ self.marks[column].length
         return differs == 0
 
     cdef inline Py_ssize_t walk(self, Cursor page) noexcept nogil:
@@ -115,8 +138,17 @@ cdef class Rows:
             offset = page.at - start
             if not take_cell(&page, &cell):
                 return -1
-            self.marks[column] = Mark(offset, load_be32(start + offset))
+            self.marks[column] = Mark(offset, raw_length(start + offset))
         return page.at - start
+
+    def shuffle(self, uint64_t seed):
+        """Fisher and Yates's. Checkpoints depend on the order, so it must never change."""
+        cdef Py_ssize_t last, other
+        with nogil:
+            for last in range(self.count - 1, 0, -1):
+                prefetch(&self.rows[partner(seed, max(last - 16, 0))])
+                other = partner(seed, last)
+                self.rows[last], self.rows[other] = self.rows[other], self.rows[last]
 
     cdef int check(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column) except -1:
         if not (0 <= start <= stop <= self.count and 0 <= column < self.columns):
@@ -209,6 +241,7 @@ cdef class Decoder:
                 self.fills.append(spec.fill)
                 field.fill = <uint8_t*>PyBytes_AS_STRING(<bytes?>self.fills[len(self.fills) - 1])
             self.field_count += 1
+        find_streaks(self.fields, self.field_count)
 
     def __dealloc__(self):
         PyMem_Free(self.fields)
@@ -251,25 +284,46 @@ cdef class Decoder:
         self, const Cursor* rows, Py_ssize_t start, Py_ssize_t stop,
         Py_ssize_t* failed_row, Py_ssize_t* failed_field,
     ) noexcept nogil:
+        cdef Status status
+        cdef Py_ssize_t ahead
+        while start < stop:
+            # After a shuffle, rows lie all over their window.
+            for ahead in range(start + BLOCK_ROWS, min(start + 2 * BLOCK_ROWS, stop)):
+                prefetch(rows[ahead].at)
+                prefetch(rows[ahead].at + min(rows[ahead].left - 1, 64))
+            status = self.write_block(
+                rows + start, min(stop - start, BLOCK_ROWS), failed_row, failed_field
+            )
+            if status != OK:
+                failed_row[0] += start
+                return status
+            start += BLOCK_ROWS
+        return OK
+
+    cdef inline Status write_block(
+        self, const Cursor* rows, Py_ssize_t count, Py_ssize_t* failed_row, Py_ssize_t* failed_field
+    ) noexcept nogil:
         cdef Cursor cursors[BLOCK_ROWS]
         cdef Cursor cells[BLOCK_ROWS]
-        cdef Py_ssize_t count, column, index, row
-        cdef Status status = OK
-        while start < stop:
-            count = min(stop - start, BLOCK_ROWS)
-            memcpy(cursors, rows + start, count * sizeof(Cursor))
-            column = -1
-            for index in range(self.field_count):
-                failed_field[0] = index
-                while column < self.fields[index].column:
-                    column += 1
-                    for row in range(count):
-                        if not take_cell(&cursors[row], &cells[row]):
-                            failed_row[0] = start + row
-                            return MALFORMED
-                status = write_cells(&self.fields[index], cells, count, failed_row)
-                if status != OK:
-                    failed_row[0] += start
-                    return status
-            start += count
+        cdef Py_ssize_t row, index = 0, column = 0  # The column at which the cursors stand.
+        cdef Field* field
+        cdef Status status
+        memcpy(cursors, rows, count * sizeof(Cursor))
+        while index < self.field_count:
+            field = &self.fields[index]
+            if field.streak and field.column == column and write_streak(field, cursors, count):
+                index += field.streak
+                column += field.streak
+                continue
+            failed_field[0] = index
+            while column <= field.column:
+                for row in range(count):
+                    if not take_cell(&cursors[row], &cells[row]):
+                        failed_row[0] = row
+                        return MALFORMED
+                column += 1
+            status = write_cells(field, cells, count, failed_row)
+            if status != OK:
+                return status
+            index += 1
         return OK

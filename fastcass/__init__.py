@@ -9,9 +9,21 @@ from fastcass import errors
 from fastcass._cluster import ClusterConfig
 from fastcass._columns import Column, Stack
 from fastcass._loader import Loader
+from fastcass._plan.shards import CompositeShards, RangeShards
 from fastcass._stats import Stats
 from fastcass._table import Table
 from fastcass.errors import Error
 
-__all__ = ["ClusterConfig", "Column", "Error", "Loader", "Stack", "Stats", "Table", "errors"]
+__all__ = [
+    "ClusterConfig",
+    "Column",
+    "CompositeShards",
+    "Error",
+    "Loader",
+    "RangeShards",
+    "Stack",
+    "Stats",
+    "Table",
+    "errors",
+]
 __version__ = _version("fastcass")

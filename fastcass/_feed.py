@@ -1,45 +1,35 @@
 """The core of every loader: it keeps a table open between epochs, and runs each epoch."""
 
 import sys
-import time
-from collections.abc import Generator, Mapping
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from fastcass import _parse
+import xxhash
+
 from fastcass._batch.faults import CellError
 from fastcass._batch.layout import Decoded
 from fastcass._batch.slabs import NumpySlabs, Slabs
-from fastcass._batch.windows import cut_batches, index_page
 from fastcass._cluster import as_cluster_config, cluster_keywords
-from fastcass._engine.scan import Read
-from fastcass._plan.runs import Shard, whole_shard
+from fastcass._columns import flatten, names_of
+from fastcass._epoch.even import EvenSteps, Exchange
+from fastcass._epoch.options import Options
+from fastcass._epoch.progress import Progress, Schedule
+from fastcass._epoch.stream import Cut, Stream
+from fastcass._plan import checkpoint
+from fastcass._plan.checkpoint import Json
+from fastcass._plan.shards import Shard
 from fastcass._settings import Settings, parse_keywords
 from fastcass._source import Source
 from fastcass._stats import Meter, Stats
+from fastcass.errors import StateError
 
 if TYPE_CHECKING:
     from fastcass._table import Table
 
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments that all loaders share, apart from the settings."""
-
-    batch_size: int | None
-    drop_last: bool = False
-    in_order: bool = True
-    timeout: float | None = None
-
-    def __post_init__(self) -> None:
-        _parse.normalize(
-            self,
-            batch_size=_parse.optional(_parse.integer(1)),
-            drop_last=_parse.flag,
-            in_order=_parse.flag,
-            timeout=_parse.optional(_parse.seconds),
-        )
+_LARGE_IMBALANCE = 0.1
 
 
 class Feed:
@@ -48,68 +38,129 @@ class Feed:
     def __init__(self, table: "Table", options: Options, keywords: Mapping[str, object]) -> None:
         self.table = table
         self.options = options
-        keywords = parse_keywords(keywords)
-        self.settings = Settings.resolve(
-            cluster_keywords(as_cluster_config(table.cluster)) | keywords
-        )
-        self.shard = Shard(0, 1)
-        self._next_epoch = 0
-        self._meter: Meter | None = None
+        cluster = cluster_keywords(as_cluster_config(table.cluster))
+        self.settings = Settings.resolve(cluster | parse_keywords(keywords))
+        self.shard = Shard()
+        self.schedule = Schedule()
         self._source: Source | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_source": None, "_meter": None}
+        return self.__dict__ | {"_source": None}
 
     @property
     def stats(self) -> Stats:
-        return self._meter.snapshot() if self._meter else Stats()
+        latest = self.schedule.latest
+        return latest.meter.snapshot() if latest else Stats()
 
     def close(self) -> None:
         source, self._source = self._source, None
         if source:
             source.close()
 
-    def batches(self, slabs: Slabs) -> Generator[Any, None, None]:
-        """One epoch."""
-        meter = self._meter = Meter(self._next_epoch)
-        self._next_epoch += 1
+    def state_dict(self, steps: int | None) -> Json:
+        return self.schedule.state(self._reads, self.shard, steps)
+
+    def load_state_dict(self, state: object, strict: bool) -> None:
+        self.schedule.load(checkpoint.load(state, self._reads), self.shard, strict)
+
+    def batches(
+        self, slabs: Slabs, even: tuple[str, Callable[[], Exchange]] | None = None
+    ) -> Generator[Any, None, None]:
+        """One epoch. `even` is how to level it with other ranks, and how to reach them."""
+        progress = self.schedule.begin(self.shard)
+        meter, remember = progress.meter, progress.recent.append
         try:
-            with closing(self._decode(self._open(), slabs, meter)) as decoded:
+            with closing(self._decode(progress, slabs, even)) as decoded:
                 for step, batch in slabs.deliver(decoded):
                     meter.rows += step.rows
+                    meter.padded_rows += step.padded_rows
                     meter.batches += 1
+                    remember(step)
                     yield batch
+            progress.finished = True
         finally:
-            meter.ended = time.perf_counter()
+            self.schedule.end(progress)
+        if even and not self.options.steps_per_epoch:
+            self._warn_of_imbalance(meter)
 
     def read_all(self) -> Any:
         """Every row as one batch, which has its arrays even if there are no rows."""
         self.options = Options(batch_size=sys.maxsize)
         slabs = NumpySlabs()
-        for batch in self.batches(slabs):
+        for batch in list(self.batches(slabs)):
             return batch
         return self._open().layout.decode([], 0, slabs.take).batch(slabs.view)
 
     def _open(self) -> Source:
         if self._source is None or not self._source.alive:
-            self._source = Source(self.table, self.settings)
+            self._source = Source(self.table, self.options.sharding, self.settings)
         return self._source
 
-    def _decode(self, source: Source, slabs: Slabs, meter: Meter) -> Generator[Decoded, None, None]:
-        options, decode = self.options, source.layout.decode
-        run = whole_shard(self.shard, source.density)
-        arcs = run.arcs(source.arc.part(*self.shard))
-        reads = (Read(query, None) for arc in arcs for query in source.queries(arc.ranges))
-        with closing(
-            source.pages(reads, meter.traffic, options.in_order, options.timeout)
-        ) as pages:
-            windows = (index_page(page.rows, page.read) for page in pages)
-            for spans, rows in cut_batches(windows, options.batch_size or 1):
-                if options.drop_last and rows < (options.batch_size or 1):
-                    meter.dropped_rows += rows
-                    return
-                try:
-                    decoded = decode(spans, options.batch_size and rows, slabs.take)
-                except CellError as error:
-                    raise source.explain(error) from None
-                yield decoded
+    def _decode(
+        self, progress: Progress, slabs: Slabs, even: tuple[str, Callable[[], Exchange]] | None
+    ) -> Generator[Decoded, None, None]:
+        options, take = self.options, slabs.take
+        # Connecting waits for the first batch, so that other ranks hear of a failure to connect.
+        source = cache(self._open)
+        stream = cache(lambda: Stream(source(), options, progress))
+
+        def decode(cut: Cut) -> Decoded:
+            spans, step = cut
+            try:
+                return source().layout.decode(spans, options.batch_size and step.rows, take, step)
+            except CellError as error:
+                raise source().explain(error) from None
+
+        with (
+            closing(_deferred(lambda: stream().own_batches())) as own,
+            closing(_deferred(lambda: stream().padding_batches())) as padding,
+        ):
+            if even is None:
+                yield from map(decode, own)
+            else:
+                mode, connect = even
+                terms = {
+                    name: getattr(options, name) for name in ("shuffle", "seed", "steps_per_epoch")
+                }
+                yield from EvenSteps(connect(), mode, progress, terms).run(own, padding, decode)
+
+    @cached_property
+    def _reads(self) -> Json:
+        """What decides the rows and their order. Values are kept only as digests."""
+        table, options, sharding = self.table, self.options, self.options.sharding
+        if not options.in_order:
+            raise StateError("A loader with in_order=False cannot resume. Leave in_order out.")
+        entries, _ = flatten(table.columns, ())
+        names = dict.fromkeys(name.lower() for entry in entries for name in names_of(entry))
+        return {
+            "table": table.name,
+            "columns": ", ".join(names) or "*",
+            "where": table.where and " ".join(table.where.split()),
+            "params": _digest(self._open().selection.params) if table.params else None,
+            "nulls": table.nulls,
+            "split": ", then ".join(map(repr, table._splits)) or None,
+            "sharding": f"{type(sharding).__name__} on {sharding.column.lower()}"
+            if sharding
+            else "hash",
+            "bounds": _digest(self._open().selection.bounds) if sharding else None,
+            "shuffle": options.shuffle,
+            "seed": str(options.seed),
+        }
+
+    def _warn_of_imbalance(self, meter: Meter) -> None:
+        surplus = meter.padded_rows or meter.dropped_rows
+        if surplus > max(_LARGE_IMBALANCE * meter.rows, self.options.rows_per_step):
+            warnings.warn(
+                f"The shards of {self.table.name} are far from equal: rank {self.shard.rank} "
+                f"{'repeated' if meter.padded_rows else 'dropped'} {surplus:,} rows in an epoch of "
+                f"{meter.rows:,}. Use fewer ranks, or a sharding= that cuts wide partitions.",
+                stacklevel=3,
+            )
+
+
+def _deferred(start: Callable[[], Iterator[Cut]]) -> Generator[Cut, None, None]:
+    yield from start()
+
+
+def _digest(values: tuple[bytes, ...]) -> str:
+    return xxhash.xxh3_64_hexdigest(b"".join(len(value).to_bytes(4) + value for value in values))

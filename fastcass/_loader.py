@@ -1,11 +1,14 @@
 """The NumPy loader, and what all loaders have in common."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from fastcass import _parse
 from fastcass._batch.slabs import NumpySlabs
-from fastcass._feed import Feed, Options
+from fastcass._epoch.options import Options
+from fastcass._feed import Feed
 from fastcass._iterators import AsyncEpochIterator, EpochIterator
+from fastcass._plan.shards import Shard, Sharding
 from fastcass._stats import Stats
 from fastcass._table import Table
 from fastcass.errors import ConfigError
@@ -20,6 +23,31 @@ class Controls:
     def stats(self) -> Stats:
         """The figures of the epoch that is running, or else of the last one."""
         return self._feed.stats
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next iteration. Without it, epochs count up from 0."""
+        self._feed.schedule.set_epoch(_parse.argument("epoch", epoch, _parse.integer(0)))
+
+    def state_dict(self, *, steps: int | None = None) -> dict[str, Any]:
+        """The position after the last batch delivered: small, JSON-safe and without credentials.
+
+        Args:
+            steps: Give the position after this many batches of the present epoch instead, for a
+                loop that reads up to three batches ahead of the one it trains on.
+        """
+        return self._feed.state_dict(steps)
+
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, strict: bool = True
+    ) -> None:
+        """Make the next iteration give the batches that would have followed `state`.
+
+        Args:
+            state: From `state_dict`. With the list of all ranks' states, the world size may differ.
+            strict: If the rows at that position have changed since, raise. False warns instead, and
+                repeats the rows of one window.
+        """
+        self._feed.load_state_dict(state, strict)
 
     def close(self) -> None:
         """Release connections, threads and buffers. Batches stay valid. A new epoch reconnects."""
@@ -40,8 +68,14 @@ class Loader(Controls):
     Args:
         table: What to read.
         batch_size: Rows in a batch. None yields single samples.
+        shuffle: Give a new order in each epoch.
+        seed: With the epoch, it decides that order.
         drop_last: Leave out a last batch that is not full.
-        in_order: False takes pages as they arrive, so the order differs from run to run.
+        in_order: False takes pages as they arrive, and gives up a repeatable order and resume.
+        rank: Which of the shards to read.
+        world_size: How many shards there are.
+        sharding: `"hash"`, which is the default, a `RangeShards` or a `CompositeShards`.
+        steps_per_epoch: Give this many full batches, and repeat rows if the shard runs out.
         **settings: Any setting, such as `concurrency=8`. It beats the `FASTCASS_*` variable.
     """
 
@@ -50,12 +84,19 @@ class Loader(Controls):
         table: Table,
         batch_size: int | None,
         *,
+        shuffle: bool = False,
+        seed: int = 0,
         drop_last: bool = False,
         in_order: bool = True,
+        rank: int = 0,
+        world_size: int = 1,
+        sharding: Sharding | str = None,
+        steps_per_epoch: int | None = None,
         **settings: Any,
     ) -> None:
-        options = Options(batch_size, drop_last=drop_last, in_order=in_order)
+        options = Options(batch_size, shuffle, seed, drop_last, in_order, sharding, steps_per_epoch)
         self._feed = Feed(checked_table(table), options, settings)
+        self._feed.shard = checked_shard(rank, world_size)
         self._slabs = NumpySlabs()
 
     def __iter__(self) -> Iterator[Any]:
@@ -63,6 +104,12 @@ class Loader(Controls):
 
     def __aiter__(self) -> AsyncIterator[Any]:
         return AsyncEpochIterator(EpochIterator(self._feed.batches(self._slabs)))
+
+    def __len__(self) -> int:
+        return length_of(self._feed)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __repr__(self) -> str:
         return f"Loader({self._feed.table!r}, batch_size={self._feed.options.batch_size})"
@@ -74,8 +121,22 @@ class Loader(Controls):
         self.close()
 
 
+def length_of(feed: Feed) -> int:
+    """Never an estimate: trainers stop at the length, and would cut the epoch short."""
+    if feed.options.steps_per_epoch is None:
+        raise TypeError(
+            "A scan has no len(), as rows are not counted. Pass steps_per_epoch= for one."
+        )
+    return feed.options.steps_per_epoch
+
+
 def checked_table(table: object) -> Table:
     if not isinstance(table, Table):
         name = repr(table) if isinstance(table, str) else "'keyspace.table'"
         raise ConfigError(f"A {type(table).__name__} is not a table: pass fastcass.Table({name}).")
     return table
+
+
+def checked_shard(rank: object, world_size: object) -> Shard:
+    size = _parse.argument("world_size", world_size, _parse.integer(1))
+    return Shard(_parse.argument("rank", rank, _parse.integer(0, size - 1)), size)

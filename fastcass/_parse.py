@@ -62,6 +62,7 @@ def integer(least: int, most: float = math.inf) -> Callable[[Any], int]:
 
 
 port = integer(1, 65535)
+seed = integer(0, 2**64 - 1)
 
 
 def size(value: object) -> int:

@@ -42,12 +42,15 @@ class Settings:
         None,
         "Pages in flight at once. Unset, it is 4 for each node, and 32 at most.",
     )
-    page_bytes: int = _setting(_parse.size, "2MiB", "The size to aim for in one page.")
+    page_bytes: int = _setting(_parse.size, "4MiB", "The size to aim for in one page.")
     queue_bytes: int = _setting(
         _parse.size, "256MiB", "The memory for pages that are in flight or not yet decoded."
     )
     prefetch_batches: int = _setting(
         _parse.integer(0), "2", "Batches copied to the GPU ahead of the one in use."
+    )
+    shuffle_bytes: int = _setting(
+        _parse.size, "256MiB", "The most rows, by size, that are shuffled together."
     )
     request_timeout: float = _setting(
         _parse.seconds,

@@ -1,25 +1,27 @@
 """One table, opened: the engine's connections, the prepared scan and the layout of a batch."""
 
 import weakref
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import aclosing
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from fastcass._batch.faults import CellError, Fault
 from fastcass._batch.fields import Selected, plan_output, takes_shape_from_data
 from fastcass._batch.layout import Layout
 from fastcass._columns import UNSET, flatten, match_name, names_of
-from fastcass._cql.statements import TableName, quote, select, token_range
-from fastcass._cql.values import decode_value, encode_params
-from fastcass._engine.client import Client, Query, Traffic
-from fastcass._engine.node import Statement
+from fastcass._cql.statements import TableName
+from fastcass._cql.values import decode_value
+from fastcass._engine.client import Client, Traffic
 from fastcass._engine.pacing import PageSizer
 from fastcass._engine.probe import probe
 from fastcass._engine.runner import Runner
 from fastcass._engine.scan import Page, Read, Scan
 from fastcass._plan.ring import Arc, TokenRange
+from fastcass._plan.shards import Sharding
+from fastcass._selection import Selection
 from fastcass._settings import Settings
-from fastcass.errors import ConfigError, DataError, Error
+from fastcass.errors import DataError, Error
 
 if TYPE_CHECKING:
     from fastcass._table import Table
@@ -30,9 +32,10 @@ _PAGES_IN_QUEUE = 8  # However small the queue, it holds this many.
 class Source:
     """Belongs to the process that opened it, and closes when it is collected or Python exits."""
 
-    def __init__(self, table: "Table", settings: Settings) -> None:
-        self._table = table
+    def __init__(self, table: "Table", sharding: Sharding, settings: Settings) -> None:
+        self.table, self.settings = table, settings
         self._client = Client(TableName.parse(table.name), settings)
+        self.selection = Selection(self._client, table, sharding)
         self._runner = Runner(at_close=self._client.close)
         self._scans: weakref.WeakSet[Scan[Any]] = weakref.WeakSet()
         self.close = weakref.finalize(self, _close, self._runner, self._scans)
@@ -46,13 +49,16 @@ class Source:
     def alive(self) -> bool:
         return self._runner.alive
 
-    def queries(self, ranges: Iterable[TokenRange]) -> list[Query]:
-        return self._client.queries(self._statement, self._params, ranges)
-
     def pages(
-        self, reads: Iterator[Read[Any]], traffic: Traffic, in_order: bool, timeout: float | None
+        self,
+        reads: Iterator[Read[Any]],
+        traffic: Traffic,
+        *,
+        in_order: bool,
+        timeout: float | None,
+        window_bytes: int,
     ) -> Generator[Page[Any], None, None]:
-        scan = Scan(self._runner, self._client, reads, self._sizer, traffic, in_order=in_order)
+        scan = Scan(self._runner, self._client, reads, self._sizer, traffic, in_order, window_bytes)
         self._scans.add(scan)
         try:
             while (page := scan.take(timeout)) is not None:
@@ -62,8 +68,8 @@ class Source:
 
     def explain(self, error: CellError) -> DataError:
         """Scans do not carry keys, so the row's key is looked up only now."""
-        fault = Fault(error, self.layout, self._statement.prepared.columns)
-        tokens = fault.origin.query.tokens
+        fault = Fault(error, self.layout, self.selection.statement.prepared.columns)
+        tokens = fault.origin.tokens
         try:
             key = self._runner.run(self._find_key(tokens, fault.column.name, fault.cell))
         except Error:
@@ -74,17 +80,16 @@ class Source:
     async def _open(self) -> None:
         client = self._client
         await client.start()
-        self.arc = Arc((client.topology.partitioner.ring,))
+        self.ring = Arc((client.topology.partitioner.ring,))
+        self.arc = reduce(lambda arc, split: split.of(arc), self.table._splits, self.ring)
         known = client.schema.columns
-        entries, build = flatten(self._table.columns, known)
-        wanted = [
-            [match_name(n, known, client.table) for n in names_of(entry)] for entry in entries
-        ]
+        entries, build = flatten(self.table.columns, known)
+        wanted = [[match_name(n, known, client.table) for n in names_of(each)] for each in entries]
         # A column that is selected twice would put the server on a slower path.
         names = list(dict.fromkeys(name for entry_names in wanted for name in entry_names))
-        self._statement = await self._prepare(names)
-        self._params = encode_params(self._statement.prepared.markers[2:], self._table.params)
-        specs = self._statement.prepared.columns
+        self.column_count = len(names)
+        await self.selection.open(names)
+        specs = self.selection.statement.prepared.columns
         outputs = []
         for entry, entry_names in zip(entries, wanted, strict=True):
             selected = [Selected(names.index(n), specs[names.index(n)]) for n in entry_names]
@@ -94,31 +99,12 @@ class Source:
             outputs.append(plan_output(entry, selected))
         self.layout = Layout(outputs, build)
         self.density = await probe(client, names)
-        page_bytes = min(client.settings.page_bytes, client.settings.queue_bytes // _PAGES_IN_QUEUE)
+        page_bytes = min(self.settings.page_bytes, self.settings.queue_bytes // _PAGES_IN_QUEUE)
         self._sizer = PageSizer(page_bytes, self.density.row_bytes)
-
-    async def _prepare(self, names: Iterable[str]) -> Statement:
-        table, client = self._table, self._client
-        conditions = [token_range(client.schema.partition_key), *filter(None, [table.where])]
-        text = select(
-            client.table, map(quote, names), conditions, allow_filtering=table.allow_filtering
-        )
-        try:
-            return await client.prepare(text)
-        except ConfigError as refusal:
-            if "ALLOW FILTERING" in str(refusal) and not table.allow_filtering:
-                raise ConfigError(
-                    f"where={table.where!r} makes the server filter {client.table}. Pass "
-                    "allow_filtering=True to accept the cost: each epoch may then read the whole "
-                    "table on the server, however few rows match."
-                ) from None
-            remedy = "Correct where=" if table.where else "Check the table"
-            raise ConfigError(f"The server refuses `{text}`: {refusal}. {remedy}.") from None
 
     async def _first_value(self, name: str, *, skip_nulls: bool) -> bytes | None:
         """From the whole ring, so that all ranks and splits agree on it."""
-        ring = self._client.topology.partitioner.ring
-        queries = self._client.queries(await self._prepare([name]), self._params, [ring])
+        queries = await self.selection.other_columns([name], self.ring.ranges)
         async with aclosing(self._client.rows(queries, 1)) as rows:
             async for (cell,) in rows:
                 if cell is not None or not skip_nulls:
@@ -126,12 +112,12 @@ class Source:
         return None
 
     async def _find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
-        statement = await self._prepare([*self._client.schema.primary_key, name])
-        queries = self._client.queries(statement, self._params, [tokens])
+        names = [*self._client.schema.primary_key, name]
+        queries = await self.selection.other_columns(names, [tokens])
         async with aclosing(self._client.rows(queries, self._sizer.rows)) as rows:
             async for *key, found in rows:
                 if found == cell:
-                    parts = zip(statement.prepared.columns, key, strict=False)
+                    parts = zip(queries[0].statement.prepared.columns, key, strict=False)
                     return ", ".join(f"{s.name}={decode_value(s.type, k)!r}" for s, k in parts)
         return None
 

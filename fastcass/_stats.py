@@ -12,9 +12,10 @@ class Stats:
 
     Attributes:
         epoch: Which epoch, from 0.
-        rows: Rows delivered.
+        rows: Rows delivered, padding included.
         batches: Batches delivered.
-        dropped_rows: Rows that were read and left out by `drop_last`.
+        padded_rows: Rows that were repeats, to fill this rank's steps.
+        dropped_rows: Rows that `drop_last` or `even="drop"` left out.
         pages: Pages received.
         bytes: Their size.
         retries: Requests that were sent again after a failure.
@@ -24,6 +25,7 @@ class Stats:
     epoch: int = 0
     rows: int = 0
     batches: int = 0
+    padded_rows: int = 0
     dropped_rows: int = 0
     pages: int = 0
     bytes: int = 0
@@ -42,6 +44,7 @@ class Meter:
     epoch: int
     rows: int = 0
     batches: int = 0
+    padded_rows: int = 0
     dropped_rows: int = 0
     traffic: Traffic = field(default_factory=Traffic)
     started: float = field(default_factory=time.perf_counter)
@@ -52,6 +55,7 @@ class Meter:
             epoch=self.epoch,
             rows=self.rows,
             batches=self.batches,
+            padded_rows=self.padded_rows,
             dropped_rows=self.dropped_rows,
             pages=self.traffic.pages,
             bytes=self.traffic.bytes,

@@ -1,14 +1,16 @@
 """What to read."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from fastcass import _parse
 from fastcass._cluster import ClusterConfig, as_cluster_config
 from fastcass._columns import Columns, checked_columns
 from fastcass._cql.statements import TableName, clean_where
-from fastcass._feed import Feed, Options
+from fastcass._epoch.options import Options
+from fastcass._feed import Feed
+from fastcass._plan.splits import Split, shares
 from fastcass.errors import ConfigError
 
 
@@ -37,6 +39,7 @@ class Table:
     allow_filtering: bool = False
     nulls: str = "raise"
     cluster: ClusterConfig | str | None = None
+    _splits: tuple[Split, ...] = ()  # A field, so that `dataclasses.replace` keeps it.
 
     def __post_init__(self) -> None:
         if not isinstance(self.where, str | None):
@@ -56,6 +59,18 @@ class Table:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         _parse.normalize(self, allow_filtering=_parse.flag, nulls=_parse.one_of(["raise"]))
+
+    def split(self, fractions: Iterable[float], seed: int = 0) -> tuple["Table", ...]:
+        """One table for each fraction. Together they hold every row, and they share no partition.
+
+        The fractions add up to 1, and are shares of the token ring, so row counts follow them only
+        on average. A partition's split depends on its key, `seed` and `fractions` alone.
+        """
+        seed = _parse.argument("seed", seed, _parse.seed)
+        return tuple(
+            replace(self, _splits=(*self._splits, Split(seed, low, high)))
+            for low, high in _parse.argument("fractions", fractions, shares)
+        )
 
     def read(self, **settings: Any) -> Any:
         """All rows as one batch, in token order. Takes the settings that `Loader` takes."""

@@ -11,7 +11,9 @@ __all__ = [
     "Error",
     "LocalServerError",
     "MissingExtraError",
+    "RankError",
     "SchemaError",
+    "StateError",
     "StoppedError",
 ]
 
@@ -38,6 +40,14 @@ class ClusterError(Error):
 
 class AuthenticationError(ClusterError):
     """The cluster refused the login, or the role lacks a permission."""
+
+
+class StateError(Error, ValueError):
+    """A saved state does not fit this loader, or the rows that it points at."""
+
+
+class RankError(Error):
+    """Another rank failed, left or disagrees, so this one cannot go on."""
 
 
 class StoppedError(Error):

@@ -9,7 +9,7 @@ import numpy as np
 from fastcass._batch._native import Decoder, Rows
 from fastcass._batch.fields import ArrayOutput, ListOutput, storage_dtype
 from fastcass._columns import Builder
-from fastcass._pool import ALIGNMENT, Bytes
+from fastcass._pool import ALIGNMENT
 
 Span = tuple[Rows, int, int]
 
@@ -30,7 +30,7 @@ class Decoded(NamedTuple):
     slab: Any
     parts: list[Any]  # For each entry of `columns`: a Placement, or Python values.
     build: Builder
-    rows: int
+    step: Any  # The caller's own.
 
     def batch(self, view: Callable[[Any, Placement], Any]) -> Any:
         slab = self.slab
@@ -55,7 +55,11 @@ class Layout:
         self._place = lru_cache(maxsize=4)(partial(_place, outputs))
 
     def decode(
-        self, spans: list[Span], rows: int | None, take: Callable[[int], tuple[Bytes, Any]]
+        self,
+        spans: list[Span],
+        rows: int | None,
+        take: Callable[[int], tuple[Any, Any]],
+        step: Any = None,
     ) -> Decoded:
         """`spans` hold `rows` rows. None is a single sample, whose arrays have no batch axis."""
         size, offsets, parts = self._place(rows)
@@ -66,7 +70,7 @@ class Layout:
             for index, output in self._lists:
                 values = _python_values(spans, output)
                 parts[index] = values[0] if rows is None else values
-        return Decoded(slab, parts, self._build, 1 if rows is None else rows)
+        return Decoded(slab, parts, self._build, step)
 
 
 def _place(

@@ -27,14 +27,14 @@ def encode_params(markers: Sequence[ColumnSpec], params: Sequence[object]) -> tu
             f"`where` has {len(markers)} ? marker(s), but `params` has {len(params)} value(s). "
             "Give one value for each marker."
         )
-    return tuple(map(_encode_param, markers, params))
+    return tuple(encode_value(*pair, "params") for pair in zip(markers, params, strict=True))
 
 
 def decode_value(cql_type: CqlType, data: bytes | None) -> Any:
     return _codec(cql_type).from_binary(data, _PROTOCOL_VERSION)
 
 
-def _encode_param(marker: ColumnSpec, param: object) -> bytes:
+def encode_value(marker: ColumnSpec, param: object, argument: str) -> bytes:
     try:
         if param is None:
             raise TypeError("CQL cannot compare with null")
@@ -42,8 +42,8 @@ def _encode_param(marker: ColumnSpec, param: object) -> bytes:
         return bytes(_codec(marker.type).serialize(plain, _PROTOCOL_VERSION))
     except Exception as error:  # The codecs raise whatever the value's own methods do.
         raise ConfigError(
-            f"The parameter {param!r} for {marker.name!r} is not a valid {marker.type} ({error}). "
-            "Pass a value of the column's type in `params`."
+            f"The value {param!r} for {marker.name!r} is not a valid {marker.type} ({error}). "
+            f"Pass a value of the column's type in {argument}=."
         ) from None
 
 

@@ -23,7 +23,8 @@ Row = dict[str, Any]
 class Schema:
     partition_key: tuple[str, ...]
     clustering_key: tuple[str, ...]
-    other_columns: tuple[str, ...]
+    static_columns: tuple[str, ...]
+    regular_columns: tuple[str, ...]
 
     @property
     def primary_key(self) -> tuple[str, ...]:
@@ -31,7 +32,7 @@ class Schema:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.primary_key + self.other_columns
+        return self.primary_key + self.static_columns + self.regular_columns
 
 
 class Host(NamedTuple):
@@ -77,10 +78,10 @@ async def read_schema(node: Node, name: TableName) -> Schema:
         raise SchemaError(f"There is no table {name}. {suggest(str(name), known)}")
     columns.sort(key=lambda column: (column["position"], column["column_name"]))
 
-    def named(*kinds: str) -> tuple[str, ...]:
-        return tuple(column["column_name"] for column in columns if column["kind"] in kinds)
+    def named(kind: str) -> tuple[str, ...]:
+        return tuple(column["column_name"] for column in columns if column["kind"] == kind)
 
-    return Schema(named("partition_key"), named("clustering"), named("static", "regular"))
+    return Schema(*map(named, ["partition_key", "clustering", "static", "regular"]))
 
 
 async def read_topology(node: Node, keyspace: str, local_dc: str | None) -> Topology:

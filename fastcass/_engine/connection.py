@@ -6,6 +6,8 @@ whatever arrives together with them, pass through a small staging buffer.
 
 import asyncio
 import os
+import socket
+import sys
 import weakref
 from typing import NamedTuple, cast
 
@@ -16,6 +18,7 @@ from fastcass._pool import Pool
 
 _STAGING_BYTES = 16 << 10
 _STREAMS = 1 << 15
+_MOST_GATHERED_BYTES = 4 << 20
 
 
 class ReplyTooLargeError(Exception):
@@ -45,6 +48,7 @@ class Connection(asyncio.BufferedProtocol):
         self._header: Header | None = None  # Of the frame whose body is arriving.
         self._body: memoryview | None = None  # None while a body is being dropped.
         self._missing = 0
+        self._low_water = 1
 
     def send(
         self, request: Request, max_bytes: int = frames.MAX_FRAME_BYTES
@@ -75,7 +79,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._descriptor: int = transport.get_extra_info("socket").fileno()
+        self._socket = transport.get_extra_info("socket")
+        self._descriptor: int = self._socket.fileno()
         _open_connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -94,6 +99,14 @@ class Connection(asyncio.BufferedProtocol):
                 self._unstage(self._staged + nbytes)
         except MalformedReplyError as error:
             self.close(error)
+        if sys.platform == "linux" and not self.closed:  # Linux keeps the mark within its buffer.
+            self._wake_at(max(1, min(self._missing, _MOST_GATHERED_BYTES)))
+
+    def _wake_at(self, size: int) -> None:
+        """Have the kernel gather this much first. Each wake-up takes the GIL from the trainer."""
+        if size != self._low_water:
+            self._low_water = size
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     def _unstage(self, end: int) -> None:
         start = 0
@@ -126,7 +139,7 @@ class Connection(asyncio.BufferedProtocol):
         if header.body_bytes > max_bytes:
             reply.set_exception(ReplyTooLargeError(header.body_bytes, max_bytes))
         else:
-            self._body = self._buffers.take(header.body_bytes).data[: header.body_bytes]
+            self._body = memoryview(self._buffers.take(header.body_bytes))[: header.body_bytes]
 
     def _advance(self, size: int) -> None:
         self._missing -= size

@@ -1,6 +1,6 @@
 """How many rows to ask for in a page. The protocol counts rows, and memory is spent in bytes."""
 
-_MOST_ROWS = 1 << 16
+_MOST_ROWS = 1 << 17
 
 
 class PageSizer:

@@ -6,6 +6,7 @@ the loop. They share the outbox and two counters, each of which only one side wr
 
 import asyncio
 import queue
+import sys
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ class Read(NamedTuple, Generic[Tag]):
     query: Query
     tag: Tag  # The caller's own. It comes back with each page.
     paging_state: bytes | None = None
+    most_rows: int = sys.maxsize  # For this page alone.
 
 
 class Page(NamedTuple, Generic[Tag]):
@@ -51,12 +53,13 @@ class Scan(Generic[Tag]):
         reads: Iterator[Read[Tag]],
         sizer: PageSizer,
         traffic: Traffic,
-        *,
-        in_order: bool = True,
+        in_order: bool,
+        window_bytes: int,
     ) -> None:
+        """The consumer may hold `window_bytes` of pages without taking room from the queue."""
         self._runner, self._client, self._sizer, self._traffic = runner, client, sizer, traffic
         self._reads: Iterator[Read[Tag]] | None = reads
-        self._in_order = in_order
+        self._in_order, self._window_bytes = in_order, window_bytes
         self._limit = client.settings.queue_bytes
         self._concurrency = client.settings.concurrency or min(
             _CONCURRENCY_PER_NODE * len(client.topology.nodes), _MOST_CONCURRENCY
@@ -136,7 +139,8 @@ class Scan(Generic[Tag]):
             self._freed_bytes += self._freed.popleft()
         # Pages that the consumer holds count too, but a batch larger than the queue must not
         # bring fetching to a halt.
-        held = min(self._taken_bytes - self._freed_bytes, self._limit // 2)
+        held = self._taken_bytes - self._freed_bytes - self._window_bytes
+        held = min(max(held, 0), self._limit // 2)
         queued = self._arrived_bytes - self._taken_bytes
         page = self._sizer.page_bytes * 5 // 4
         kept_for_first = 0 if is_first else 2 * page
@@ -147,7 +151,7 @@ class Scan(Generic[Tag]):
         assert read is not None
         try:
             rows = await self._client.fetch(
-                read.query, self._sizer.rows, read.paging_state, self._traffic
+                read.query, min(self._sizer.rows, read.most_rows), read.paging_state, self._traffic
             )
         except Exception as error:
             stream.arrived.append(error)

@@ -1,18 +1,19 @@
 """A `torch.utils.data.DataLoader` that scans tables with one engine."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self, cast
 
 import torch
 
-from fastcass._feed import Feed
-from fastcass._loader import Controls
+from fastcass import _parse
 from fastcass._table import Table
 from fastcass.errors import ConfigError
 from fastcass.torch._iterable import CassandraIterableDataset
 
+_CONTROLS = ("stats", "set_epoch", "state_dict", "load_state_dict")
 
-class DataLoader(Controls, torch.utils.data.DataLoader[Any]):
+
+class DataLoader(torch.utils.data.DataLoader[Any]):
     """Loads batches of tensors from a `Table` or a `CassandraIterableDataset`.
 
     It takes torch's arguments and those of `CassandraIterableDataset`, and treats any other
@@ -20,6 +21,11 @@ class DataLoader(Controls, torch.utils.data.DataLoader[Any]):
 
     One engine in this process reads the table, and decodes rows straight into each batch, so
     `num_workers` changes neither the rows nor their order.
+
+    Args:
+        even: How ranks of a process group come to take the same number of steps. With `"pad"`,
+            short ranks repeat rows until all are done. `"drop"` stops at the shortest. None lets
+            each rank end with its own rows, for evaluation.
     """
 
     def __init__(
@@ -42,22 +48,29 @@ class DataLoader(Controls, torch.utils.data.DataLoader[Any]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
+        even: str | None = "pad",
         **options: Any,
     ) -> None:
         if isinstance(dataset, str | Table | CassandraIterableDataset):
-            for name, given in {
+            if sampler is not None or batch_sampler is not None:
+                raise ConfigError(
+                    "A scan takes no sampler. It shards itself by the process group, as a "
+                    "DistributedSampler would, and shuffle=True gives a new order in each epoch."
+                )
+            if collate_fn is not None:
+                raise ConfigError("A scan decodes whole batches, and takes no collate_fn.")
+            if generator is not None:
+                options.setdefault("seed", generator.initial_seed())
+            torch_options = {
                 "shuffle": shuffle,
-                "sampler": sampler,
-                "batch_sampler": batch_sampler,
-                "collate_fn": collate_fn,
-            }.items():
-                if given not in (None, False):
-                    raise ConfigError(f"A scan does not take {name}=. Leave it out.")
-            torch_options = {"drop_last": drop_last, "pin_memory": pin_memory, "timeout": timeout}
+                "drop_last": drop_last,
+                "pin_memory": pin_memory,
+                "timeout": timeout,
+            }
             options |= {name: value for name, value in torch_options.items() if value}
             options |= {} if in_order else {"in_order": False}
-            dataset = _scan(dataset, batch_size, options)
-            batch_size = dataset._feed.options.batch_size
+            dataset = _as_dataset(dataset, batch_size, options)
+            batch_size, shuffle = dataset._feed.options.batch_size, None
         elif options:
             raise ConfigError(
                 f"{', '.join(options)} can be given only with a fastcass table or dataset, and "
@@ -82,34 +95,47 @@ class DataLoader(Controls, torch.utils.data.DataLoader[Any]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        self._even = _parse.argument("even", even, _parse.optional(_parse.one_of(["pad", "drop"])))
+        if isinstance(dataset, CassandraIterableDataset):
+            self.sampler.set_epoch = dataset.set_epoch  # type: ignore[attr-defined]  # Trainers call it.
 
     def __iter__(self) -> Any:
-        return iter(self.dataset) if self._scans else super().__iter__()
+        return self._scan._epoch(self._even) if self._scans else super().__iter__()
 
     def __len__(self) -> int:
-        if self._scans:
-            raise TypeError("A scan has no len(), because rows are not counted beforehand.")
-        return super().__len__()
+        return len(self._scan) if self._scans else super().__len__()
 
     def __bool__(self) -> bool:
         return self._scans or len(self) > 0
 
     def close(self) -> None:
         if self._scans:
-            super().close()
+            self._scan.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __getattr__(self, name: str) -> Any:
+        """A scan's controls are the loader's. Trainers look for them, so others must lack them."""
+        if name in _CONTROLS and self._scans:
+            return getattr(self.dataset, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
     def _scans(self) -> bool:
         return isinstance(self.dataset, CassandraIterableDataset)
 
     @property
-    def _feed(self) -> Feed:  # type: ignore[override]
-        if not isinstance(self.dataset, CassandraIterableDataset):
-            raise AttributeError("Only a loader that scans a table has this.")
-        return self.dataset._feed
+    def _scan(self) -> CassandraIterableDataset:
+        return cast(CassandraIterableDataset, self.dataset)
 
 
-def _scan(source: Any, batch_size: int | None, options: dict[str, Any]) -> CassandraIterableDataset:
+def _as_dataset(
+    source: Any, batch_size: int | None, options: dict[str, Any]
+) -> CassandraIterableDataset:
     """The dataset to iterate: `source` itself, unless the loader's arguments change it."""
     if not isinstance(source, CassandraIterableDataset):
         return CassandraIterableDataset(source, batch_size, **options)

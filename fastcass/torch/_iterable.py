@@ -1,38 +1,43 @@
 """The `IterableDataset` on which `DataLoader` stands."""
 
 import dataclasses
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
 from fastcass import _parse
 from fastcass._batch.slabs import Slabs
-from fastcass._feed import Feed, Options
+from fastcass._epoch.options import Options
+from fastcass._feed import Feed
 from fastcass._iterators import EpochIterator
-from fastcass._loader import Controls, checked_table
-from fastcass._plan.runs import Shard
+from fastcass._loader import Controls, checked_shard, checked_table, length_of
+from fastcass._plan.shards import Sharding
 from fastcass._table import Table
-from fastcass.errors import ConfigError
+from fastcass.errors import ConfigError, StateError
+from fastcass.torch._exchange import StoreExchange, in_process_group
 from fastcass.torch._slabs import choose_slabs
+from fastcass.torch._workers import WorkerEpochs
 
 
 class CassandraIterableDataset(Controls, IterableDataset[Any]):
     """Yields batches of tensors, or samples if `batch_size` is None.
 
-    Under torch's own `DataLoader`, each worker reads a part of the table, so the order of rows
-    depends on `num_workers`. Give that loader `batch_size=None` if this dataset has one.
+    Under torch's own `DataLoader`, each worker reads a part of the rank's share, so the order of
+    rows depends on `num_workers`. Give that loader `batch_size=None` if this dataset has one.
+
+    It takes the arguments of `fastcass.Loader`, and these:
 
     Args:
-        table: What to read.
-        batch_size: Rows in a batch. Batches are far quicker than collated samples.
-        drop_last: Leave out a last batch that is not full.
-        in_order: False takes pages as they arrive, so the order differs from run to run.
+        rank: Left out, it is the rank in the initialised process group, or 0.
+        world_size: Left out, it is that group's size, or 1. Pass 1 to read everything.
         pin_memory: Decode into pinned memory. Not in worker processes.
         device: Deliver batches on this device. Not in worker processes.
         timeout: The longest wait for rows, in seconds.
-        **settings: Any setting, such as `concurrency=8`. It beats the `FASTCASS_*` variable.
     """
 
     def __init__(
@@ -40,51 +45,142 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         table: Table,
         batch_size: int | None = None,
         *,
+        shuffle: bool = False,
+        seed: int = 0,
         drop_last: bool = False,
         in_order: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+        sharding: Sharding | str = None,
+        steps_per_epoch: int | None = None,
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
         timeout: float | None = None,
         **settings: Any,
     ) -> None:
         options = Options(
-            batch_size, drop_last=drop_last, in_order=in_order, timeout=timeout or None
+            batch_size,
+            shuffle,
+            seed,
+            drop_last,
+            in_order,
+            sharding,
+            steps_per_epoch,
+            timeout or None,
         )
         self._feed = Feed(checked_table(table), options, settings)
+        self._rank, self._world_size = rank, world_size
         self._device = _parse.argument("device", device, _parse.optional(_device))
         self._pin_memory = pin_memory
         self._slabs: Slabs | None = None
+        self._worker_epochs = WorkerEpochs()
         self._in_worker = False
+        self._find_shard()
 
     def __getstate__(self) -> dict[str, Any]:
+        self._find_shard()  # A spawned worker has no process group to ask.
         return self.__dict__ | {"_slabs": None}
 
     def __iter__(self) -> Iterator[Any]:
-        if (worker := get_worker_info()) and not self._in_worker:
-            self._become_worker(worker.id, worker.num_workers)
+        self._find_shard()
+        shard = self._feed.shard
+        in_group = shard.world_size > 1 and (self._rank is None or in_process_group())
+        if in_group and not self._feed.options.steps_per_epoch and not shard.worker:
+            warnings.warn(
+                "Ranks will take different numbers of steps, which hangs distributed training. Use "
+                "fastcass.torch.DataLoader, or pass steps_per_epoch=.",
+                stacklevel=2,
+            )
+        return self._epoch(even=None)
+
+    def __len__(self) -> int:
+        return length_of(self._feed)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._worker_epochs.choose(self._feed.schedule.next_epoch, self._worker)
+
+    def state_dict(self, *, steps: int | None = None) -> dict[str, Any]:
+        self._find_shard()
+        if self._worker_epochs.in_use and not self._in_worker:
+            raise StateError(_STATE_IS_IN_WORKERS)
+        return super().state_dict(steps=steps)
+
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, strict: bool = True
+    ) -> None:
+        self._find_shard()
+        super().load_state_dict(state, strict=strict)
+        self._worker_epochs.choose(self._feed.schedule.next_epoch, self._worker)
+
+    @property
+    def _worker(self) -> int | None:
+        return self._feed.shard.worker if self._in_worker else None
+
+    def _epoch(self, even: str | None) -> Iterator[Any]:
+        self._find_shard()
+        feed = self._feed
+        if self._in_worker:
+            feed.schedule.set_epoch(self._worker_epochs.take(feed.shard.worker))
+        else:
+            self._worker_epochs.in_use = False
         if self._slabs is None:
-            ahead = self._feed.settings.prefetch_batches
-            self._slabs = choose_slabs(self._device, self._pin_memory, ahead)
-        return EpochIterator(self._feed.batches(self._slabs))
+            self._slabs = choose_slabs(
+                self._device, self._pin_memory, feed.settings.prefetch_batches
+            )
+        if even and feed.shard.world_size > 1:
+            if in_process_group():
+                topic = f"{feed.table.name}/{feed.table._splits}"
+                return EpochIterator(
+                    feed.batches(self._slabs, (even, partial(StoreExchange, topic)))
+                )
+            if not feed.options.steps_per_epoch:
+                warnings.warn(
+                    f"even={even!r} needs an initialised process group, so ranks will take "
+                    "different numbers of steps. Pass steps_per_epoch=, or even=None to accept it.",
+                    stacklevel=3,
+                )
+        return EpochIterator(feed.batches(self._slabs))
 
     def _arguments(self) -> dict[str, Any]:
         """The keywords that would make this dataset again."""
+        own = {"rank": self._rank, "world_size": self._world_size, "table": self._feed.table}
         placing = {"device": self._device, "pin_memory": self._pin_memory}
-        return {
-            "table": self._feed.table,
-            **vars(self._feed.options),
-            **placing,
-            **vars(self._feed.settings),
-        }
+        return own | placing | vars(self._feed.options) | vars(self._feed.settings)
+
+    def _find_shard(self) -> None:
+        """Asked at each use: a trainer may start its process group after the loader is made."""
+        if self._in_worker:
+            return
+        rank, world_size = self._rank, self._world_size
+        if world_size == 1:
+            self._feed.shard = checked_shard(0, 1)
+        elif in_process_group():
+            rank = dist.get_rank() if rank is None else rank
+            self._feed.shard = checked_shard(rank, world_size or dist.get_world_size())
+        elif (rank is None) != (world_size is None):
+            raise ConfigError(
+                "Without a process group, give both rank= and world_size=, or neither."
+            )
+        elif rank is not None:
+            self._feed.shard = checked_shard(rank, world_size)
+        if worker := get_worker_info():
+            self._become_worker(worker.id, worker.num_workers)
 
     def _become_worker(self, index: int, count: int) -> None:
+        feed, settings = self._feed, self._feed.settings
         if self._pin_memory or (self._device and self._device.type != "cpu"):
             raise ConfigError(
                 "device= and pin_memory= do not work in a worker process. Use "
                 "fastcass.torch.DataLoader, or pass pin_memory=True to torch's DataLoader instead."
             )
-        feed, settings = self._feed, self._feed.settings
-        feed.shard = Shard(index, count)
+        if feed.schedule.resumed:
+            raise StateError(_STATE_IS_IN_WORKERS)
+        feed.shard = feed.shard._replace(worker=index, workers=count)
+        feed.schedule.latest = None
         # The bounds are for the loader as a whole, however many processes it has.
         feed.settings = dataclasses.replace(
             settings,
@@ -92,6 +188,12 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
             concurrency=settings.concurrency and max(settings.concurrency // count, 1),
         )
         self._slabs, self._in_worker = None, True
+
+
+_STATE_IS_IN_WORKERS = (
+    "Under torch's DataLoader with workers, each worker has its own position, which this process "
+    "cannot reach. To resume, use fastcass.torch.DataLoader or torchdata's StatefulDataLoader."
+)
 
 
 def _device(device: Any) -> torch.device:

@@ -15,7 +15,6 @@ import torch
 
 from fastcass._batch.layout import Decoded, Placement
 from fastcass._batch.slabs import NumpySlabs, Slabs
-from fastcass._pool import Bytes
 from fastcass.errors import ConfigError
 
 _MOST_PINNED_BYTES = 2 << 30
@@ -74,7 +73,7 @@ class PinnedSlabs(_TensorSlabs):
         self._pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._largest = 0
 
-    def take(self, size: int) -> tuple[Bytes, Any]:
+    def take(self, size: int) -> tuple[Any, Any]:
         # Pinned memory cannot be swapped out, so a user who keeps every batch gets pageable ones.
         kept, self._largest = len(self._pinned), max(self._largest, size)
         pin = kept < 4 or kept * self._largest < _MOST_PINNED_BYTES
@@ -85,7 +84,7 @@ class PinnedSlabs(_TensorSlabs):
 
 
 class _Copy(NamedTuple):
-    step: Decoded  # Its slab is on the device.
+    decoded: Decoded  # Its slab is on the device.
     done: torch.cuda.Event
 
 
@@ -101,7 +100,7 @@ class CudaSlabs(_TensorSlabs):
         # allocator holds a block back until its copies have finished.
         self._sent: deque[tuple[torch.Tensor, torch.cuda.Event]] = deque()
 
-    def take(self, size: int) -> tuple[Bytes, Any]:
+    def take(self, size: int) -> tuple[Any, Any]:
         host = None
         if self._sent and (len(self._sent) > self._ahead or self._sent[0][1].query()):  # type: ignore[no-untyped-call]
             host, done = self._sent.popleft()
@@ -111,11 +110,11 @@ class CudaSlabs(_TensorSlabs):
                 host = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
         return host.numpy(), (host, size)
 
-    def deliver(self, steps: Iterator[Decoded]) -> Iterator[tuple[Decoded, Any]]:
+    def deliver(self, batches: Iterator[Decoded]) -> Iterator[tuple[Any, Any]]:
         copies: deque[_Copy] = deque()
         try:
-            for step in steps:
-                copies.append(self._send(step))
+            for decoded in batches:
+                copies.append(self._send(decoded))
                 if len(copies) > self._ahead:
                     yield self._receive(copies.popleft())
         except Exception:  # It belongs after the batches that came before it.
@@ -123,22 +122,22 @@ class CudaSlabs(_TensorSlabs):
             raise
         yield from self._drain(copies)
 
-    def _send(self, step: Decoded) -> _Copy:
-        host, size = step.slab
+    def _send(self, decoded: Decoded) -> _Copy:
+        host, size = decoded.slab
         with torch.cuda.stream(self._stream):
             # Allocated on this stream, the block cannot be one that other work still uses.
             slab = torch.empty(size, dtype=torch.uint8, device=self._device)
             slab.copy_(host[:size], non_blocking=True)
             done = self._stream.record_event()
         self._sent.append((host, done))
-        return _Copy(step._replace(slab=slab), done)
+        return _Copy(decoded._replace(slab=slab), done)
 
-    def _receive(self, copy: _Copy) -> tuple[Decoded, Any]:
+    def _receive(self, copy: _Copy) -> tuple[Any, Any]:
         consumer = torch.cuda.current_stream(self._device)
         consumer.wait_event(copy.done)  # Waiting for the stream would include later copies.
-        copy.step.slab.record_stream(consumer)
-        return copy.step, copy.step.batch(self.view)
+        copy.decoded.slab.record_stream(consumer)
+        return copy.decoded.step, copy.decoded.batch(self.view)
 
-    def _drain(self, copies: deque[_Copy]) -> Iterator[tuple[Decoded, Any]]:
+    def _drain(self, copies: deque[_Copy]) -> Iterator[tuple[Any, Any]]:
         while copies:
             yield self._receive(copies.popleft())

@@ -136,13 +136,13 @@ def test_exit_in_mid_epoch_is_quiet(node):
 
 
 def test_ctrl_c_ends_a_wait_on_a_frozen_node(node):
-    release = threading.Event()
-    node.script = lambda request: len(node.requests) > 100 and not release.wait(60)
-    program = PROGRAM + "    print(flush=True)\n    list(batches)"
+    frozen, release = threading.Event(), threading.Event()
+    program = PROGRAM + "    print(flush=True)\n    while True: list(loader)"
     handler = "\n    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     with start_python(handler + program, node.address) as child:
         child.stdout.readline()
-        eventually(lambda: len(node.requests) > 100)
+        node.script = lambda request: frozen.set() or not release.wait(60)
+        assert frozen.wait(20)
         child.send_signal(signal.SIGINT)
         _, report = child.communicate(timeout=15)
     release.set()

@@ -4,7 +4,7 @@ from fastcass._pool import ALIGNMENT, Pool
 
 
 def address(array):
-    return array.ctypes.data
+    return np.frombuffer(array, "uint8").ctypes.data
 
 
 def test_a_block_is_aligned_and_reused_once_its_last_view_dies():
@@ -24,11 +24,10 @@ def test_idle_blocks_are_freed_past_the_bound():
     pool = Pool(100_000)
     leases = [pool.take(10_000) for _ in range(50)]
     del leases
-    pool.take(10_000)
-    assert 0 < sum(map(len, pool._idle)) <= 100_000
+    assert 0 < pool.total_bytes <= 100_000
 
 
 def test_a_block_is_never_much_larger_than_asked():
     pool = Pool(1 << 30)
     for size in [1 << 20, 0, 1, 999, 70_000, 900_000, 500_000]:
-        assert size <= len(pool.take(size)) <= size * 1.25 + ALIGNMENT
+        assert size <= memoryview(pool.take(size)).nbytes <= size * 1.25 + ALIGNMENT

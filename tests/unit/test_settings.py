@@ -25,7 +25,7 @@ def test_a_keyword_beats_the_table_which_beats_a_variable_which_beats_the_defaul
         ("page_bytes", " 1.5 gib ", 3 << 29),
         ("page_bytes", "4m", 4 << 20),
         ("page_bytes", "1_000", 1000),
-        ("page_bytes", "", 2 << 20),
+        ("page_bytes", "", 4 << 20),
         ("request_timeout", "500 ms", 0.5),
         ("consistency", " local-quorum", "LOCAL_QUORUM"),
         ("concurrency", " 8\r\n", 8),

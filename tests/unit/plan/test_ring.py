@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastcass._plan.ring import MURMUR3, Arc, TokenRange
-from fastcass._plan.sizing import Density, slice_count
+from fastcass._plan.sizing import Extent, slice_count
 
 MIN, MAX = MURMUR3.ring
 
@@ -33,7 +33,6 @@ def test_a_part_can_span_two_ranges():
 
 
 def test_slices_hold_about_a_page_and_at_least_a_partition():
-    assert slice_count(Density(2**20, 1, 4096), Fraction(1)) == 4096
-    assert slice_count(Density(2**20, 1, 4096), Fraction(1, 4)) == 1024
-    assert slice_count(Density(4, 2**24, 64), Fraction(1)) == 4
-    assert slice_count(Density(1, 1, 8), Fraction(1, 64)) == 1
+    assert slice_count(Extent(Fraction(2**20), Fraction(2**20), 4096), shuffle=False) == 1024
+    assert slice_count(Extent(Fraction(4), Fraction(2**26), 64), shuffle=True) == 4
+    assert slice_count(Extent(Fraction(1, 64), Fraction(1, 64), 8), shuffle=False) == 1

@@ -1,0 +1,141 @@
+"""Which epoch comes next, and how far the present one has come."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+
+from fastcass._batch.windows import Step
+from fastcass._plan import checkpoint
+from fastcass._plan.checkpoint import Checkpoint, Json
+from fastcass._plan.shards import Shard
+from fastcass._stats import Meter
+from fastcass.errors import StateError
+
+_STEPS_KEPT = 4  # For trainers that read a batch or two ahead of the one they train on.
+
+Positions = Mapping[int, Json | None]
+
+
+class Progress:
+    """One epoch of one reader. It begins at the epoch's start, or where `resumed` stands."""
+
+    def __init__(self, epoch: int, shard: Shard, resumed: Checkpoint | None, strict: bool) -> None:
+        self.epoch, self.shard, self.resumed, self.strict = epoch, shard, resumed, strict
+        self.meter = Meter(epoch)
+        self.finished = False
+        self.recent: deque[Step] = deque(maxlen=_STEPS_KEPT)  # The consumer appends to it.
+        self._settled: list[Positions] = []
+        self.first_step, self._was_finished = 0, False
+        if resumed is None:
+            return
+        check_covers(resumed, shard)
+        if resumed.readers != shard.readers:
+            self.first_step = max(old.steps for old in resumed.positions.values() if old)
+        elif own := resumed.positions[shard.reader]:
+            self.first_step, self._was_finished = own.steps, not own.runs
+
+    def steps_left(self, steps_per_epoch: int | None) -> int | None:
+        if steps_per_epoch is None:
+            return None
+        if self._was_finished:
+            return 0
+        shard = self.shard
+        own_steps = len(range(shard.worker, steps_per_epoch, shard.workers))
+        return max(own_steps - self.first_step, 0)
+
+    def end(self) -> None:
+        """Keep the last positions, and let go of the pages behind them."""
+        self.meter.ended = time.perf_counter()
+        self._settled = [self._positions(back) for back in range(len(self.recent))]
+        self.recent.clear()
+
+    def state(self, reads: Json, steps: int | None) -> Json:
+        """After `steps` batches of this epoch, or after the last one delivered."""
+        now = self.first_step + self.meter.batches
+        back = 0 if steps is None else now - steps
+        if back == self.meter.batches:
+            return starting_state(reads, self.epoch, self.shard, self.resumed)
+        if not 0 <= back < min(self.meter.batches, _STEPS_KEPT):
+            raise StateError(
+                f"There is no state for steps={steps}: this epoch has delivered {now} batches, and "
+                f"the states after the last {_STEPS_KEPT} are kept."
+            )
+        positions = self._settled[back] if self._settled else self._positions(back)
+        return checkpoint.dump(reads, self.epoch, self.shard.readers, positions)
+
+    def _positions(self, back: int) -> Positions:
+        step, steps = self.recent[-1 - back], self.first_step + self.meter.batches - back
+        places = (
+            step.peers() if step.peers else {self.shard.reader: (step.window.position, step.given)}
+        )
+        return {
+            reader: checkpoint.advanced(position, given, steps)
+            for reader, (position, given) in places.items()
+        }
+
+
+def starting_state(reads: Json, epoch: int, shard: Shard, resumed: Checkpoint | None) -> Json:
+    if resumed is None:
+        return checkpoint.dump(reads, epoch, shard.readers, {shard.reader: None})
+    positions = {
+        reader: checkpoint.dump_position(position) if position else None
+        for reader, position in resumed.positions.items()
+    }
+    return checkpoint.dump(reads, epoch, resumed.readers, positions)
+
+
+def check_covers(saved: Checkpoint, shard: Shard) -> None:
+    """The same world needs this reader's position, and another world needs everyone's."""
+    needed = [shard.reader] if saved.readers == shard.readers else range(saved.readers)
+    if missing := [reader for reader in needed if reader not in saved.positions]:
+        remedy = "Load this rank's own state, or the list of all ranks' states."
+        if saved.readers != shard.readers:
+            remedy = f"To go on with {shard.readers}, load the list of all ranks' states."
+        raise StateError(
+            f"The state lacks the position of rank {missing[0]} of {saved.readers}. {remedy}"
+        )
+
+
+class Schedule:
+    """An iteration takes the epoch after the last, unless one has been chosen since."""
+
+    def __init__(self) -> None:
+        self.next_epoch = 0
+        self.resumed: Checkpoint | None = None
+        self.latest: Progress | None = None
+        self._strict = True
+        self._chosen = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"latest": None}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Naming the epoch that a loaded state is in keeps that state."""
+        if epoch != self.next_epoch:
+            self.resumed = None
+        self.next_epoch, self._chosen = epoch, True
+
+    def load(self, saved: Checkpoint, shard: Shard, strict: bool) -> None:
+        if not saved.is_fresh:
+            check_covers(saved, shard)
+        self.next_epoch, self.resumed = saved.epoch, None if saved.is_fresh else saved
+        self._strict, self.latest = strict, None
+
+    def begin(self, shard: Shard) -> Progress:
+        self.latest = Progress(self.next_epoch, shard, self.resumed, self._strict)
+        self.next_epoch, self.resumed, self._chosen = self.next_epoch + 1, None, False
+        return self.latest
+
+    def end(self, progress: Progress) -> None:
+        progress.end()
+        failed_at_once = not progress.finished and not progress.meter.batches
+        if failed_at_once and progress is self.latest and not self._chosen:
+            self.next_epoch, self.resumed = progress.epoch, progress.resumed
+
+    def state(self, reads: Json, shard: Shard, steps: int | None) -> Json:
+        latest = self.latest
+        if latest and steps is not None:
+            return latest.state(reads, steps)
+        if latest and not latest.finished and (not self._chosen or self.next_epoch == latest.epoch):
+            return latest.state(reads, None)
+        return starting_state(reads, self.next_epoch, shard, self.resumed)

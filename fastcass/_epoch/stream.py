@@ -1,0 +1,197 @@
+"""The rows of one reader in one epoch, as batches that have not been decoded yet."""
+
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice
+
+from fastcass._batch.layout import Span
+from fastcass._batch.windows import (
+    Piece,
+    SlicePage,
+    Step,
+    Window,
+    cut_batches,
+    cut_windows,
+    cut_windows_as_they_come,
+)
+from fastcass._engine.scan import Read
+from fastcass._epoch.options import Options
+from fastcass._epoch.progress import Progress
+from fastcass._plan.order import spread
+from fastcass._plan.runs import Position, Run, extent_of, order_seed, share_out, whole_shard
+from fastcass._plan.shards import Cell, Shard, cells_of, range_count
+from fastcass._selection import Selection
+from fastcass._source import Source
+from fastcass.errors import DataError, StateError
+
+Cut = tuple[list[Span], Step]
+
+_REPLAYED_BYTES = 8 << 20  # A shard up to this size is repeated from memory, and not read again.
+_PLACES_IN_SLICE = 1 << 32
+_QUICK_ROWS = 32
+
+
+class Stream:
+    def __init__(self, source: Source, options: Options, progress: Progress) -> None:
+        self._source, self._options, self._progress = source, options, progress
+        self._start = self._starting_position()
+
+    def own_batches(self) -> Generator[Cut, None, None]:
+        """The reader's own rows or, under `steps_per_epoch`, all of its steps."""
+        options, start = self._options, self._start
+        own = self._windows(() if start.padding else start.runs, padding=False)
+        with closing(own), closing(self._repeats()) as repeats:
+            if (steps := self._progress.steps_left(options.steps_per_epoch)) is not None:
+                yield from islice(cut_batches(chain(own, repeats), options.rows_per_step), steps)
+                return
+            for cut in cut_batches(own, options.rows_per_step):
+                if options.drop_last and cut[1].rows < options.rows_per_step:
+                    self._progress.meter.dropped_rows += cut[1].rows
+                else:
+                    yield cut
+
+    def padding_batches(self) -> Generator[Cut, None, None]:
+        with closing(self._repeats()) as repeats:
+            yield from cut_batches(repeats, self._options.rows_per_step)
+
+    def _starting_position(self) -> Position:
+        shard, saved = self._progress.shard, self._progress.resumed
+        if saved is None or saved.readers == shard.readers:
+            return (saved and saved.positions[shard.reader]) or Position(self._all_of(shard))
+        begun = [saved.positions[reader] for reader in range(saved.readers)]
+        left = [run for old in begun if old and not old.padding for run in old.runs]
+        runs = share_out(left, shard.reader, shard.readers)
+        # A shard that was not begun has no plan on which all readers would agree: one takes it all.
+        old_shard = next((run.shard for run in left), Shard(world_size=saved.readers))
+        for reader in range(shard.reader, saved.readers, shard.readers):
+            runs += () if begun[reader] else self._all_of(old_shard.of_reader(reader))
+        return Position(runs)
+
+    def _all_of(self, shard: Shard) -> tuple[Run, ...]:
+        run = self._whole(shard, padding=False)
+        if not run.slices:
+            return ()
+        if self._options.steps_per_epoch and self._progress.epoch:
+            return self._rotated(run)
+        return (run,)
+
+    def _whole(self, shard: Shard, *, padding: bool) -> Run:
+        source, options = self._source, self._options
+        ranges = range_count(options.sharding)
+        extent = extent_of(self._cells(shard), ranges, source.ring.size, source.density)
+        order = order_seed(options.seed, self._progress.epoch, shard, padding)
+        shuffle_bytes = source.settings.shuffle_bytes
+        return whole_shard(shard, extent, order if options.shuffle else None, shuffle_bytes)
+
+    def _rotated(self, run: Run) -> tuple[Run, ...]:
+        """Start elsewhere in each epoch, so that a fixed number of steps starves no row.
+
+        Finding a row inside a slice takes a count of that slice, which is one more read of it.
+        """
+        start = spread(self._progress.epoch, run.slices * _PLACES_IN_SLICE)
+        place, within = divmod(start, _PLACES_IN_SLICE)
+        place = place if run.order is None else 0
+        rows = size = 0
+        for page in self._pages([run.between(place, place + 1)], in_order=True):
+            rows, size = rows + page.rows.row_count, size + len(page.rows.data)
+        if run.order is not None and size + 16 * rows <= run.window_bytes:
+            return (run,)  # The shuffle reaches every row of such a slice.
+        return run.rotated(place, rows * within // _PLACES_IN_SLICE)
+
+    def _repeats(self) -> Generator[Window, None, None]:
+        """Its own rows without end or, if it has none, those of the next shard with any."""
+        shard = self._progress.shard
+        if self._start.padding and self._start.runs:
+            shard = self._start.runs[0].shard
+            yield from self._windows(self._start.runs, padding=True)
+        for offset in range(shard.readers):
+            run = self._whole(shard.of_reader(shard.reader + offset), padding=True)
+            size = run.slices
+            while size:
+                size, lap = 0, list[Window]()
+                for window in self._windows([run], padding=True):
+                    size += window.rows.nbytes
+                    lap = [*lap, window] if size <= _REPLAYED_BYTES else []
+                    yield window
+                while lap:
+                    yield from lap
+        raise DataError(
+            f"{self._source.table.name} has no rows with which to fill this epoch's steps. Check "
+            "where= and the split, or leave steps_per_epoch out."
+        )
+
+    def _windows(self, runs: Sequence[Run], *, padding: bool) -> Generator[Window, None, None]:
+        if not runs:
+            return
+        whole = len(runs) == 1 and not runs[0].first_row and not runs[0].digest
+        in_order = self._options.in_order or not whole or runs[0].stop_row is not None
+        columns = self._source.column_count
+        with closing(self._pages(runs, in_order=in_order)) as pages:
+            if in_order:
+                windows = cut_windows(runs, pages, columns, padding)
+            else:
+                windows = cut_windows_as_they_come(runs[0], pages, columns, padding)
+            for window in windows:
+                if window.run.digest and window.run.digest != window.digest:
+                    self._rows_have_changed(window)
+                if len(window.rows):
+                    yield window
+
+    def _rows_have_changed(self, window: Window) -> None:
+        finding = (
+            f"Rows of {self._source.table.name} have changed since the state was saved, in the "
+            f"window from which {window.run.given:,} rows had been delivered"
+        )
+        if self._progress.strict:
+            raise StateError(
+                f"{finding}, so it cannot resume exactly. load_state_dict(state, strict=False) "
+                "goes on from the start of that window, which repeats those rows."
+            )
+        warnings.warn(f"{finding}. The epoch goes on from that window's start.", stacklevel=1)
+        window.run = window.run._replace(given=0)
+
+    def _pages(self, runs: Sequence[Run], *, in_order: bool) -> Generator[SlicePage, None, None]:
+        cells = [self._cells(run.shard) for run in runs]
+        reads = _reads(self._source.selection, runs, cells)
+        if runs[0].order is None and not runs[0].first_row:
+            # A first page of one batch lets the epoch start at once.
+            quick = next(reads)._replace(most_rows=max(self._options.rows_per_step, _QUICK_ROWS))
+            reads = chain([quick], reads)
+        pages = self._source.pages(
+            reads,
+            self._progress.meter.traffic,
+            in_order=in_order,
+            timeout=self._options.timeout,
+            window_bytes=0 if runs[0].order is None else runs[0].window_bytes,
+        )
+        with closing(pages):
+            for read, rows in pages:
+                yield SlicePage(read.tag, read.paging_state, rows)
+
+    def _cells(self, shard: Shard) -> list[Cell]:
+        return cells_of(shard, self._options.sharding, self._source.arc)
+
+
+def _reads(
+    selection: Selection, runs: Sequence[Run], cells: list[list[Cell]]
+) -> Iterator[Read[Piece]]:
+    for run, own_cells in zip(runs, cells, strict=True):
+        for place in range(run.first, run.stop):
+            index = run.slice_at(place)
+            queries = [
+                (number, query)
+                for number, cell in enumerate(own_cells)
+                for query in selection.queries(cell._replace(arc=cell.arc.part(index, run.slices)))
+            ]
+            first, row, paging_state = 0, 0, None
+            if (mark := run.bookmark) and place == run.first:
+                # If the ring has changed, the query is gone, and the slice is read from its start.
+                known = [(number, *query.tokens) for number, query in queries]
+                if mark[:3] in known:
+                    first, row, paging_state = known.index(mark[:3]), mark.row, mark.paging_state
+            for turn, (number, query) in enumerate(queries[first:], start=first + 1):
+                yield Read(
+                    query, Piece(number, query.tokens, turn == len(queries), row), paging_state
+                )
+                paging_state = None

@@ -1,0 +1,164 @@
+"""The stored form of a loader's state. docs/resume.md describes it.
+
+Whatever a release has written must open in every later one: change the form only together with
+`FORMAT`, a migration and a new stored sample in the tests.
+"""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fastcass._plan.runs import Bookmark, Position, Run
+from fastcass._plan.shards import Shard
+from fastcass.errors import StateError
+
+FORMAT = 1
+
+Json = dict[str, Any]
+
+_COUNTS = ("slices", "window_slices", "window_bytes", "first", "stop", "first_row", "given")
+
+
+class Checkpoint(NamedTuple):
+    epoch: int
+    readers: int
+    positions: Mapping[int, Position | None]  # None: that reader has not begun the epoch.
+
+    @property
+    def is_fresh(self) -> bool:
+        return not any(self.positions.values())
+
+
+def dump(reads: Json, epoch: int, readers: int, positions: Mapping[int, Json | None]) -> Json:
+    """`reads` says which rows, in what order. A state loads only where it is the same."""
+    by_reader = {str(reader): position for reader, position in positions.items()}
+    return {
+        "fastcass_format": FORMAT,
+        "reads": dict(reads),
+        "epoch": epoch,
+        "readers": readers,
+        "positions": by_reader,
+    }
+
+
+def dump_position(position: Position) -> Json:
+    runs = [_dump_run(run) for run in position.runs]
+    return {"steps": position.steps, "padding": position.padding, "runs": runs}
+
+
+def advanced(position: Json, given: int, steps: int) -> Json:
+    """A dumped position, further on in the same window."""
+    current, *later = position["runs"]
+    return position | {"steps": steps, "runs": [current | {"given": given}, *later]}
+
+
+def load(states: object, reads: Json) -> Checkpoint:
+    """One state, or the states that all ranks saved at one moment."""
+    listed = states if isinstance(states, list | tuple) and states else [states]
+    try:
+        return _merge([_load_one(state, reads) for state in listed])
+    except StateError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise StateError(
+            f"This is not a whole fastcass state ({error!r}). Pass what state_dict() returned, or "
+            "a list of those of all ranks."
+        ) from None
+
+
+def _load_one(state: Any, reads: Json) -> Checkpoint:
+    if state["fastcass_format"] != FORMAT:
+        raise StateError(
+            f"The state has format {state['fastcass_format']!r}, and this release reads up to "
+            f"{FORMAT}. Upgrade fastcass."
+        )
+    differences = [
+        f"{name} is {state['reads'].get(name)!r} in the state and {own!r} here"
+        for name, own in reads.items()
+        if state["reads"].get(name) != own
+    ]
+    if differences:
+        raise StateError(
+            f"The state is from another loader: {'; '.join(differences)}. Make the loader as it "
+            "was, or start without the state."
+        )
+    readers = _count(state["readers"], 1)
+    positions = {
+        _count(int(reader), 0, readers - 1): None if position is None else _load_position(position)
+        for reader, position in state["positions"].items()
+    }
+    return Checkpoint(_count(state["epoch"]), readers, positions)
+
+
+def _merge(checkpoints: Sequence[Checkpoint]) -> Checkpoint:
+    epoch, readers = min(each.epoch for each in checkpoints), checkpoints[0].readers
+    merged: dict[int, Position | None] = {}
+    for each in checkpoints:
+        has_finished = each.epoch == epoch + 1 and each.is_fresh
+        positions = dict.fromkeys(each.positions, Position(())) if has_finished else each.positions
+        if (
+            each.readers != readers
+            or (each.epoch != epoch and not has_finished)
+            or any(merged.setdefault(reader, own) != own for reader, own in positions.items())
+        ):
+            raise StateError(
+                "The states were not saved by one job at one step: they differ in their epoch, "
+                "their world size or a rank's position. Pass the states of one checkpoint."
+            )
+    return Checkpoint(epoch, readers, merged)
+
+
+def _dump_run(run: Run) -> Json:
+    """Numbers that may pass 53 bits are strings, which no JSON reader rounds."""
+    mark = run.bookmark
+    return {name: getattr(run, name) for name in (*_COUNTS, "stop_row", "digest")} | {
+        "shard": list(run.shard),
+        "order": None if run.order is None else f"{run.order:016x}",
+        "bookmark": mark
+        and {
+            "cell": mark.cell,
+            "tokens": [str(mark.start), str(mark.end)],
+            "paging_state": base64.b64encode(mark.paging_state).decode(),
+            "row": mark.row,
+        },
+    }
+
+
+def _load_position(position: Json) -> Position:
+    runs = tuple(map(_load_run, position["runs"]))
+    return Position(runs, bool(position["padding"]), _count(position["steps"]))
+
+
+def _load_run(stored: Json) -> Run:
+    mark = stored["bookmark"]
+    run = Run(
+        shard=Shard(*map(_count, stored["shard"])),
+        order=None if stored["order"] is None else int(stored["order"], 16),
+        stop_row=None if stored["stop_row"] is None else _count(stored["stop_row"]),
+        digest=stored["digest"],
+        bookmark=mark
+        and Bookmark(
+            _count(mark["cell"]),
+            int(mark["tokens"][0]),
+            int(mark["tokens"][1]),
+            base64.b64decode(mark["paging_state"], validate=True),
+            _count(mark["row"], 0, stored["first_row"]),
+        ),
+        **{name: _count(stored[name]) for name in _COUNTS},
+    )
+    shard = run.shard
+    if not (
+        run.first < run.stop <= run.slices
+        and min(run.window_slices, run.window_bytes) > 0
+        and shard.rank < shard.world_size
+        and shard.worker < shard.workers
+        and (run.digest or not run.given)
+    ):
+        raise ValueError("a position is impossible")
+    return run
+
+
+def _count(number: object, least: int = 0, most: int = 2**62) -> int:
+    if not isinstance(number, int) or not least <= number <= most:
+        raise ValueError(f"{number!r} is out of range")
+    return number

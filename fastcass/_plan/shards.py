@@ -1,0 +1,112 @@
+"""Which rows a rank owns. It depends on nothing that a rank measures, so ranks need not talk."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fastcass._plan.ring import Arc
+from fastcass.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class _Ranges:
+    column: str
+    bounds: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        listed = isinstance(self.bounds, Iterable) and not isinstance(self.bounds, str | bytes)
+        if not isinstance(self.column, str) or not listed:
+            raise ConfigError(
+                f"{self!r} is not valid: give a key column's name and a list of its values, as in "
+                f"{type(self).__name__}('day', [100, 200])."
+            )
+        object.__setattr__(self, "bounds", tuple(self.bounds))
+
+
+@dataclass(frozen=True)
+class RangeShards(_Ranges):
+    """Shards by the values of a key column. Each rank gets whole ranges, in order.
+
+    Args:
+        column: A column of the primary key.
+        bounds: Ascending values. n bounds make n + 1 ranges, and each bound begins its range.
+    """
+
+
+@dataclass(frozen=True)
+class CompositeShards(_Ranges):
+    """Shards by ranges as `RangeShards` does, and cuts a range by token where ranks share it.
+
+    Args:
+        column: A column of the primary key.
+        bounds: Ascending values. n bounds make n + 1 ranges, and each bound begins its range.
+    """
+
+
+Sharding = RangeShards | CompositeShards | None
+
+
+class Shard(NamedTuple):
+    """A rank's share, or the part of it that one worker process reads."""
+
+    rank: int = 0
+    world_size: int = 1
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def reader(self) -> int:
+        return self.rank * self.workers + self.worker
+
+    @property
+    def readers(self) -> int:
+        return self.world_size * self.workers
+
+    def of_reader(self, reader: int) -> "Shard":
+        rank, worker = divmod(reader % self.readers, self.workers)
+        return self._replace(rank=rank, worker=worker)
+
+
+class Cell(NamedTuple):
+    """The rows in `arc` whose value lies in the ranges from `low` up to `high`."""
+
+    low: int
+    high: int
+    arc: Arc
+
+
+def parse_sharding(sharding: object) -> Sharding:
+    if isinstance(sharding, RangeShards | CompositeShards):
+        return sharding
+    if sharding is None or str(sharding).strip().lower() == "hash":
+        return None
+    raise ValueError(
+        "'hash', fastcass.RangeShards(column, bounds) or fastcass.CompositeShards(column, bounds)"
+    )
+
+
+def range_count(sharding: Sharding) -> int:
+    return len(sharding.bounds) + 1 if sharding else 1
+
+
+def cells_of(shard: Shard, sharding: Sharding, arc: Arc) -> list[Cell]:
+    """Lay one copy of `arc` for each range end to end, and cut the whole into equal shares."""
+    size, count = arc.size, range_count(sharding)
+    if not size:
+        return []
+    unit = size if isinstance(sharding, RangeShards) else 1
+    start, end = (
+        count * size // unit * rank // shard.world_size * unit
+        for rank in (shard.rank, shard.rank + 1)
+    )
+    (first, head), (last, tail) = divmod(start, size), divmod(end, size)
+    if first == last:
+        cells = [Cell(first, first + 1, arc.between(head, tail))]
+    else:
+        cells = [
+            Cell(first, first + bool(head), arc.between(head, size)),
+            Cell(first + bool(head), last, arc),
+            Cell(last, last + 1, arc.between(0, tail)),
+        ]
+    parts = (cell._replace(arc=cell.arc.part(shard.worker, shard.workers)) for cell in cells)
+    return [cell for cell in parts if cell.low < cell.high and cell.arc.ranges]
