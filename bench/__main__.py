@@ -6,7 +6,7 @@ from collections.abc import Callable
 import click
 
 import fastcass
-from bench import memory, replay, report, server
+from bench import memory, replay, report, server, shuffle
 from bench.options import Options
 from bench.timing import BenchError
 from bench.workloads import WORKLOADS
@@ -14,6 +14,7 @@ from bench.workloads import WORKLOADS
 # To add a mode, name its function here.
 MODES: dict[str, Callable[[Options], report.Section]] = {
     "server": server.run,
+    "shuffle": shuffle.run,
     "replay": replay.run,
     "memory": memory.run,
 }
@@ -55,7 +56,7 @@ def main(
     device: str | None,
     pin_memory: bool,
 ) -> None:
-    """Run the benchmarks of the given modes, or of all. Only `server` needs Java.
+    """Run the benchmarks of the given modes, or of all. `replay` and `memory` need no Java.
 
     A missed target is reported. Only a wrong row count or another error fails the command.
     """

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from cassandra.cython_deps import HAVE_CYTHON
@@ -18,7 +19,8 @@ from bench.report import Section, Spread, Target
 from bench.timing import Client, Job, Pass, check_rows, count_rows, time_rounds
 from bench.workloads import SEED, Workload
 
-SHARE_OF_CEILING, ROUNDS_FOR_SHARE = 0.95, 5
+SHARE_OF_CEILING = {"fastcass": 0.95, "fastcass, shuffled": 0.9}
+ROUNDS_FOR_SHARE = 5
 TIMES_LESS_CPU = {
     "tabular": 10,
     "series": 8,
@@ -32,9 +34,9 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_fastcass(job: Job) -> Iterator[Client]:
+def open_fastcass(job: Job, shuffle: bool = False) -> Iterator[Client]:
     table = job.workload.table(f"{job.host}:{job.port}")
-    with fastcass.Loader(table, job.workload.batch_size) as loader:
+    with fastcass.Loader(table, job.workload.batch_size, shuffle=shuffle) as loader:
         count_rows(loader)  # It connects, and fills its pools, on first use.
         yield Client(lambda: count_rows(loader), job.workload.rows)
 
@@ -42,6 +44,7 @@ def open_fastcass(job: Job) -> Iterator[Client]:
 # To add a client, name its opener here.
 CLIENTS: dict[str, Callable[[Job], AbstractContextManager[Client]]] = {
     "fastcass": open_fastcass,
+    "fastcass, shuffled": partial(open_fastcass, shuffle=True),
     "ceiling": open_ceiling,
     "cassandra-driver": open_driver,
     "query per sample": open_per_sample,
@@ -76,17 +79,31 @@ def run(options: Options) -> Section:
 def targets(table: str, passes: Mapping[str, list[Pass]]) -> list[Target]:
     """Ratios are taken within a round, so that a machine that drifts affects both sides alike."""
     ours = passes["fastcass"]
-    share = Spread.of(
-        own.rows_per_s / ceiling.rows_per_s
-        for own, ceiling in zip(ours, passes["ceiling"], strict=True)
-    )
+    shares = {
+        client: Spread.of(
+            own.rows_per_s / ceiling.rows_per_s
+            for own, ceiling in zip(passes[client], passes["ceiling"], strict=True)
+        )
+        for client in SHARE_OF_CEILING
+        if client in passes
+    }
     saving = Spread.of(
         driver.cpu_us_per_row / own.cpu_us_per_row
         for own, driver in zip(ours, passes["cassandra-driver"], strict=False)
     )
     too_few = f"needs {ROUNDS_FOR_SHARE} rounds" if len(ours) < ROUNDS_FOR_SHARE else None
     return [
-        Target(table, "rows/s over the ceiling's", share, SHARE_OF_CEILING, False, too_few),
+        *(
+            Target(
+                table,
+                f"{client}: share of the ceiling",
+                share,
+                SHARE_OF_CEILING[client],
+                False,
+                too_few,
+            )
+            for client, share in shares.items()
+        ),
         Target(table, "times less CPU than cassandra-driver", saving, TIMES_LESS_CPU[table]),
     ]
 
