@@ -2,9 +2,11 @@
 
 import math
 import operator
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from fastcass.errors import ConfigError
@@ -83,6 +85,32 @@ def flag(value: object) -> bool:
     if value not in (True, False, None):
         raise ValueError("True or False")
     return bool(value)
+
+
+def switch(value: object) -> bool:
+    typed = str(value).strip().lower()
+    if typed not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("true or false")
+    return typed in ("1", "true", "yes", "on")
+
+
+def rate(value: object) -> float:
+    number, unit = _quantity(str(value).strip().removesuffix("/s"))
+    if unit not in ("", "k") or not number:
+        raise ValueError("a number above zero, such as 50000 or '50k'")
+    return float(number * (1000 if unit else 1))
+
+
+def byte_rate(value: object) -> int:
+    return size(str(value).strip().removesuffix("/s"))
+
+
+def path(value: object) -> str:
+    """Absolute, so that it holds in a worker or after a change of directory."""
+    typed = os.fspath(value).strip() if isinstance(value, str | os.PathLike) else ""
+    if not typed:
+        raise ValueError("a file's path")
+    return str(Path(typed).expanduser().absolute())
 
 
 def text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import uuid
 import warnings
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from fastcass._cql.statements import quote, select, token_range
 from fastcass._cql.values import decode_value, encode_params, encode_value
 from fastcass._engine.client import Client, Query
 from fastcass._engine.node import Statement
+from fastcass._keys import KeyList, fixes_partition_key, list_keys
 from fastcass._plan.ring import TokenRange
 from fastcass._plan.shards import Cell, Sharding
 from fastcass.errors import ConfigError
@@ -24,14 +26,21 @@ class Selection:
     statement: Statement
     params: tuple[bytes, ...]
     bounds: tuple[bytes, ...] = ()
+    key_list: KeyList | None = None  # Where the filter fixes the partition key.
 
     def __init__(self, client: Client, table: "Table", sharding: Sharding) -> None:
         self._client, self._table, self._sharding = client, table, sharding
         self._bounded: dict[tuple[bool, bool], Statement] = {}  # By which bounds they have.
 
     async def open(self, names: Sequence[str]) -> None:
+        where, key = self._table.where, self._client.schema.partition_key
+        if where and fixes_partition_key(where, key):
+            whole = (await self._accepted(key, [where], self._table.allow_filtering)).prepared
+            self.params = encode_params(whole.markers, self._table.params)
+            self.key_list = await list_keys(self._client, where, self.params, whole.columns)
         self.statement = self._bounded[False, False] = await self._prepare(names)
-        self.params = encode_params(self.statement.prepared.markers[2:], self._table.params)
+        if not self.key_list:
+            self.params = encode_params(self.statement.prepared.markers[2:], self._table.params)
         if not (self._sharding and self._sharding.bounds):
             return
         column = self._range_column(self._sharding.column)
@@ -46,23 +55,54 @@ class Selection:
     def queries(self, cell: Cell) -> list[Query]:
         lower, upper = self.bounds[: cell.low][-1:], self.bounds[cell.high - 1 : cell.high]
         statement = self._bounded[bool(lower), bool(upper)]
-        return self._client.queries(statement, (*self.params, *lower, *upper), cell.arc.ranges)
+        return self._queries(statement, (*lower, *upper), cell.arc.ranges)
 
     async def other_columns(
         self, names: Sequence[str], ranges: Iterable[TokenRange]
     ) -> list[Query]:
         """The same rows, whatever their range of values, with other columns."""
-        return self._client.queries(await self._prepare(names), self.params, ranges)
+        return self._queries(await self._prepare(names), (), ranges)
+
+    def _queries(
+        self, statement: Statement, bounds: tuple[bytes, ...], ranges: Iterable[TokenRange]
+    ) -> list[Query]:
+        if self.key_list is None:
+            return self._client.queries(statement, self.params + bounds, ranges)
+        keys, _, params = self.key_list
+        queries = []
+        for tokens in ranges:
+            first, stop = (bisect_right(keys, token, key=lambda key: key.token) for token in tokens)
+            for token, values in keys[first:stop]:
+                ((own, replicas),) = self._client.topology.route(TokenRange(token - 1, token))
+                queries.append(Query(statement, values + params + bounds, own, replicas))
+        return queries
 
     async def _prepare(self, names: Sequence[str], ranges: Sequence[str] = ()) -> Statement:
+        key, table = self._client.schema.partition_key, self._table
+        if self.key_list:
+            conditions = [*(f"{quote(name)} = ?" for name in key), *self.key_list.other_relations]
+        else:
+            conditions = [token_range(key), *filter(None, [table.where])]
+        try:
+            return await self._accepted(
+                names, [*conditions, *ranges], table.allow_filtering or bool(ranges)
+            )
+        except ConfigError as refusal:
+            if not ranges:
+                raise
+            raise ConfigError(f"{refusal} It must leave the sharding's column open.") from None
+
+    async def _accepted(
+        self, names: Sequence[str], conditions: list[str], filtering: bool
+    ) -> Statement:
         table, client = self._table, self._client
-        conditions = [
-            token_range(client.schema.partition_key),
-            *filter(None, [table.where]),
-            *ranges,
-        ]
-        filtering = table.allow_filtering or bool(ranges)
-        text = select(client.table, map(quote, names), conditions, allow_filtering=filtering)
+        text = select(
+            client.table,
+            map(quote, names),
+            conditions,
+            allow_filtering=filtering,
+            bypass_cache=client.topology.is_scylla,  # A scan would push others' rows out of it.
+        )
         try:
             return await client.prepare(text)
         except ConfigError as refusal:
@@ -73,7 +113,6 @@ class Selection:
                     "table on the server, however few rows match."
                 ) from None
             remedy = "Correct where=" if table.where else "Check the table"
-            remedy = "Shard by a column that where= leaves open" if ranges else remedy
             raise ConfigError(f"The server refuses `{text}`: {refusal}. {remedy}.") from None
 
     def _range_column(self, typed: str) -> str:

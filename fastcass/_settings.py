@@ -1,8 +1,9 @@
 """Every setting, defined once. Its keyword, variable and row in the manual come from here."""
 
 import os
+import ssl
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from fastcass import _parse
@@ -34,15 +35,42 @@ class Settings:
     local_dc: str | None = _setting(
         _parse.text, None, "The data centre to read from. Unset, it is that of the first host."
     )
+    tls: bool | None = _setting(
+        _parse.switch,
+        None,
+        "Use TLS, and verify the nodes. Unset, any other TLS setting turns it on.",
+    )
+    tls_ca_file: str | None = _setting(
+        _parse.path, None, "The authorities to trust, as PEM. Unset, they are the system's."
+    )
+    tls_cert_file: str | None = _setting(_parse.path, None, "A client certificate, as PEM.")
+    tls_key_file: str | None = _setting(
+        _parse.path, None, "Its key, unless it is in the same file."
+    )
+    tls_server_name: str | None = _setting(
+        _parse.text, None, "The name that certificates must have. Unset, it is each node's host."
+    )
+    secure_connect_bundle: str | None = _setting(
+        _parse.path, None, "A secure connect bundle, in place of hosts and TLS settings."
+    )
+    compression: str = _setting(
+        _parse.one_of(["none", "lz4"]),
+        "none",
+        "`lz4` saves bandwidth, and costs CPU on both sides.",
+    )
     consistency: str = _setting(
         _parse.one_of(CONSISTENCY_LEVELS), "LOCAL_ONE", "The consistency level of reads."
     )
     concurrency: int | None = _setting(
         _parse.integer(1, 4096),
         None,
-        "Pages in flight at once. Unset, it is 4 for each node, and 32 at most.",
+        "Pages in flight at once. Unset, it follows the latency and any overload.",
     )
-    page_bytes: int = _setting(_parse.size, "4MiB", "The size to aim for in one page.")
+    page_bytes: int | None = _setting(
+        _parse.size,
+        None,
+        "The size to aim for in a page. Unset, it is 4 MiB, or less if pages are slow.",
+    )
     queue_bytes: int = _setting(
         _parse.size, "256MiB", "The memory for pages that are in flight or not yet decoded."
     )
@@ -52,12 +80,24 @@ class Settings:
     shuffle_bytes: int = _setting(
         _parse.size, "256MiB", "The most rows, by size, that are shuffled together."
     )
+    max_rows_per_s: float | None = _setting(
+        _parse.rate, None, "The most rows that a loader fetches in a second."
+    )
+    max_bytes_per_s: int | None = _setting(
+        _parse.byte_rate, None, "The same in bytes, before compression."
+    )
     request_timeout: float = _setting(
         _parse.seconds,
         "20s",
         "How long one page may take. Keep it above the server's own limit of 12 s.",
     )
-    auth_provider: Any = field(default=None, repr=False)  # An object, so it has no variable.
+    # These are objects, so they have no variable.
+    auth_provider: Any = field(default=None, repr=False)
+    ssl_context: ssl.SSLContext | None = None
+    address_translator: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return picklable(vars(self))
 
     @classmethod
     def resolve(cls, keywords: Mapping[str, object]) -> "Settings":
@@ -72,7 +112,26 @@ class Settings:
         if settings.auth_provider is None and bool(settings.username) != bool(settings.password):
             missing = "password" if settings.username else "username"
             raise ConfigError(f"The login lacks a {missing}: set {spellings(missing)}.")
+        if settings.tls_key_file and not settings.tls_cert_file:
+            raise ConfigError(
+                f"The TLS key lacks its certificate: set {spellings('tls_cert_file')}."
+            )
         return settings
+
+    def shared_by(self, processes: int) -> "Settings":
+        """One process's part. The bounds are for a loader as a whole, however many it has."""
+        return replace(
+            self,
+            queue_bytes=max(self.queue_bytes // processes, 1),
+            concurrency=self.concurrency and max(self.concurrency // processes, 1),
+            max_rows_per_s=self.max_rows_per_s and self.max_rows_per_s / processes,
+            max_bytes_per_s=self.max_bytes_per_s and max(self.max_bytes_per_s // processes, 1),
+        )
+
+    @property
+    def uses_tls(self) -> bool:
+        implied = self.tls_ca_file or self.tls_cert_file or self.tls_server_name
+        return bool(implied) if self.tls is None else self.tls
 
     @property
     def contact_points(self) -> list[Address]:
@@ -82,6 +141,22 @@ class Settings:
 DEFINITIONS: dict[str, Definition] = {
     setting.name: setting.metadata["definition"] for setting in fields(Settings) if setting.metadata
 }
+
+
+_OBJECTS = {  # A method that each must have, and what to give.
+    "auth_provider": ("new_authenticator", "one of cassandra-driver's AuthProvider objects"),
+    "ssl_context": ("wrap_bio", "an ssl.SSLContext"),
+    "address_translator": ("translate", "one of cassandra-driver's AddressTranslator objects"),
+}
+
+
+def picklable(values: dict[str, Any]) -> dict[str, Any]:
+    if values["ssl_context"] is not None:
+        raise ConfigError(
+            "An SSLContext cannot be pickled, so it cannot reach another process. Give TLS as "
+            "files instead: tls_ca_file=, tls_cert_file= and tls_key_file=."
+        )
+    return values
 
 
 def variable(name: str) -> str:
@@ -100,13 +175,11 @@ def parse_keywords(keywords: Mapping[str, object]) -> dict[str, Any]:
     for name, value in keywords.items():
         if name not in known:
             raise ConfigError(f"{name!r} is no argument or setting. {suggest(name, known)}")
-        if value is not None:
-            parse = DEFINITIONS[name].parse if name in DEFINITIONS else None
-            values[name] = _parse.argument(name, value, parse) if parse else value
-    provider = values.get("auth_provider")
-    if provider is not None and not hasattr(provider, "new_authenticator"):
-        raise ConfigError(
-            f"auth_provider is a {type(provider).__name__}: give one of cassandra-driver's "
-            "AuthProvider objects, or username= and password=."
-        )
+        if value is None:
+            continue
+        if name in DEFINITIONS:
+            value = _parse.argument(name, value, DEFINITIONS[name].parse)
+        elif not hasattr(value, _OBJECTS[name][0]):
+            raise ConfigError(f"{name} is a {type(value).__name__}: give {_OBJECTS[name][1]}.")
+        values[name] = value
     return values

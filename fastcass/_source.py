@@ -13,20 +13,19 @@ from fastcass._columns import UNSET, flatten, match_name, names_of
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import decode_value
 from fastcass._engine.client import Client, Traffic
-from fastcass._engine.pacing import PageSizer
+from fastcass._engine.pacing import Pace
 from fastcass._engine.probe import probe
 from fastcass._engine.runner import Runner
 from fastcass._engine.scan import Page, Read, Scan
 from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.shards import Sharding
+from fastcass._plan.sizing import nearest_power_of_two
 from fastcass._selection import Selection
 from fastcass._settings import Settings
 from fastcass.errors import DataError, Error
 
 if TYPE_CHECKING:
     from fastcass._table import Table
-
-_PAGES_IN_QUEUE = 8  # However small the queue, it holds this many.
 
 
 class Source:
@@ -58,7 +57,7 @@ class Source:
         timeout: float | None,
         window_bytes: int,
     ) -> Generator[Page[Any], None, None]:
-        scan = Scan(self._runner, self._client, reads, self._sizer, traffic, in_order, window_bytes)
+        scan = Scan(self._runner, self._client, reads, self._pace, traffic, in_order, window_bytes)
         self._scans.add(scan)
         try:
             while (page := scan.take(timeout)) is not None:
@@ -99,8 +98,9 @@ class Source:
             outputs.append(plan_output(entry, selected))
         self.layout = Layout(outputs, build)
         self.density = await probe(client, names)
-        page_bytes = min(self.settings.page_bytes, self.settings.queue_bytes // _PAGES_IN_QUEUE)
-        self._sizer = PageSizer(page_bytes, self.density.row_bytes)
+        if listed := self.selection.key_list:
+            self.density = self.density._replace(partitions=nearest_power_of_two(len(listed.keys)))
+        self._pace = Pace(self.settings, self.density.row_bytes, len(client.topology.hosts))
 
     async def _first_value(self, name: str, *, skip_nulls: bool) -> bytes | None:
         """From the whole ring, so that all ranks and splits agree on it."""
@@ -114,7 +114,7 @@ class Source:
     async def _find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
         names = [*self._client.schema.primary_key, name]
         queries = await self.selection.other_columns(names, [tokens])
-        async with aclosing(self._client.rows(queries, self._sizer.rows)) as rows:
+        async with aclosing(self._client.rows(queries, self._pace.page.rows)) as rows:
             async for *key, found in rows:
                 if found == cell:
                     parts = zip(queries[0].statement.prepared.columns, key, strict=False)

@@ -5,9 +5,10 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from fastcass import _parse
-from fastcass._cluster import ClusterConfig, as_cluster_config
+from fastcass._cluster import as_cluster_config
 from fastcass._columns import Columns, checked_columns
-from fastcass._cql.statements import TableName, clean_where
+from fastcass._cql.conditions import clean_where
+from fastcass._cql.statements import TableName
 from fastcass._epoch.options import Options
 from fastcass._feed import Feed
 from fastcass._plan.splits import Split, shares
@@ -27,8 +28,9 @@ class Table:
         params: The values for those markers.
         allow_filtering: Accept a `where` for which the server reads rows only to discard them.
         nulls: What a null in an array does where its column has no `fill`: `"raise"`.
-        cluster: A `ClusterConfig`, or hosts as in `"db1,db2:9142"`. None takes the `FASTCASS_*`
-            variables, and then 127.0.0.1:9042.
+        cluster: A `ClusterConfig`, hosts as in `"db1,db2:9142"`, or cassandra-driver's `Cluster`
+            or `Session`, whose settings are copied. None takes the `FASTCASS_*` variables, and
+            then 127.0.0.1:9042.
     """
 
     name: str
@@ -38,7 +40,7 @@ class Table:
     params: Sequence[Any] = field(default=(), hash=False)
     allow_filtering: bool = False
     nulls: str = "raise"
-    cluster: ClusterConfig | str | None = None
+    cluster: Any = None
     _splits: tuple[Split, ...] = ()  # A field, so that `dataclasses.replace` keeps it.
 
     def __post_init__(self) -> None:

@@ -4,14 +4,27 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
+import lz4.block
+import numpy as np
+
 from fastcass._cql.wire import Reader, malformed
 
 _HEADER = struct.Struct(">BBhBi")
 HEADER_BYTES = _HEADER.size
 _REQUEST_VERSION, _REPLY_VERSION = 0x04, 0x84
-_TRACED, _HAS_PAYLOAD, _HAS_WARNINGS = 0x02, 0x04, 0x08
+_COMPRESSED, _TRACED, _HAS_PAYLOAD, _HAS_WARNINGS = 0x01, 0x02, 0x04, 0x08
 
-MAX_FRAME_BYTES = 256 << 20  # The protocol's own limit.
+MAX_FRAME_BYTES = 256 << 20  # The protocol's own limit. It holds after decompression too.
+_MOST_LZ4_GAIN = 256
+
+
+class ReplyTooLargeError(Exception):
+    """The reply was dropped unread, because it was larger than its request allowed."""
+
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(f"a reply of {size:,} bytes is over the limit of {limit:,}")
+        self.size = size
+        self.limit = limit
 
 
 class Opcode(IntEnum):
@@ -59,9 +72,9 @@ def parse_header(data: bytes | bytearray | memoryview, offset: int = 0) -> Heade
     return Header(flags, stream, opcode, body_bytes)
 
 
-def open_reply(header: Header, body: memoryview) -> Reply:
+def open_reply(header: Header, body: memoryview, max_bytes: int = MAX_FRAME_BYTES) -> Reply:
     """Step over the prefixes, which do not come in the order of their flags."""
-    message = Reader(body)
+    message = Reader(_decompress(body, max_bytes) if header.flags & _COMPRESSED else body)
     warnings = []
     if header.flags & _TRACED:
         message.take(16)
@@ -72,3 +85,18 @@ def open_reply(header: Header, body: memoryview) -> Reply:
             message.string()
             message.value()
     return Reply(header.opcode, message, warnings)
+
+
+def _decompress(body: memoryview, max_bytes: int) -> memoryview:
+    size = Reader(body).count()
+    if size > _MOST_LZ4_GAIN * len(body):
+        raise malformed(f"{len(body)} bytes of LZ4 cannot hold {size}")
+    if size > max_bytes:
+        raise ReplyTooLargeError(size, max_bytes)
+    try:
+        plain = lz4.block.decompress(body[4:], uncompressed_size=size) if size else b""
+    except lz4.block.LZ4BlockError:
+        plain = None
+    if plain is None or len(plain) != size:
+        raise malformed("its LZ4 block is damaged")
+    return np.frombuffer(plain, np.uint8).data  # The queue watches a page through a weak reference.

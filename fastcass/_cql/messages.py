@@ -83,8 +83,11 @@ class ResultRows(NamedTuple):
             yield [reader.value() for _ in range(self.column_count)]
 
 
-def startup() -> Request:
-    options = {"CQL_VERSION": "3.0.0", "DRIVER_NAME": "fastcass"}
+def startup(compression: str = "none") -> Request:
+    # Unasked, an overloaded node stops reading its socket, and the client cannot tell why.
+    options = {"CQL_VERSION": "3.0.0", "DRIVER_NAME": "fastcass", "THROW_ON_OVERLOAD": "1"}
+    if compression != "none":
+        options["COMPRESSION"] = compression
     pairs = b"".join(wire.string(key) + wire.string(text) for key, text in options.items())
     return Request(Opcode.STARTUP, wire.short(len(options)) + pairs)
 

@@ -1,22 +1,28 @@
 """What a node knows of the ring and of one table, read from its system tables as plain data."""
 
+import uuid
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from cassandra.metadata import ReplicationStrategy
 
 from fastcass._cql.messages import ErrorCode, ServerError
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import decode_value
+from fastcass._cql.wire import malformed
 from fastcass._engine.node import Node
+from fastcass._engine.retry import FAILURES
 from fastcass._parse import Address
-from fastcass._plan.ring import PARTITIONERS, Partitioner, TokenRange
+from fastcass._plan.partitioners import PARTITIONERS, Partitioner
+from fastcass._plan.ring import TokenRange
 from fastcass._suggest import suggest
-from fastcass.errors import ClusterError, ConfigError, SchemaError
+from fastcass.errors import ClusterError, ConfigError, Error, SchemaError
 
 Row = dict[str, Any]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,8 @@ class Schema:
 class Host(NamedTuple):
     """A node, with the attribute names that the driver's replication strategies read."""
 
-    address: Address
+    id: uuid.UUID
+    address: Address  # As it announces it.
     datacenter: str
     rack: str
 
@@ -48,11 +55,12 @@ class Topology:
     """The nodes of the local data centre, and which of them hold each token."""
 
     partitioner: Partitioner
-    nodes: tuple[Address, ...]
+    is_scylla: bool
+    hosts: tuple[Host, ...]
     borders: tuple[int, ...]  # Ascending. `replicas[i]` hold the tokens up to `borders[i]`.
-    replicas: tuple[frozenset[Address], ...]
+    replicas: tuple[frozenset[Host], ...]
 
-    def route(self, tokens: TokenRange) -> Iterator[tuple[TokenRange, frozenset[Address]]]:
+    def route(self, tokens: TokenRange) -> Iterator[tuple[TokenRange, frozenset[Host]]]:
         """Cut `tokens` into as few pieces as leave each with a node that holds all of it."""
         start, end = tokens
         index = bisect_left(self.borders, start + 1)
@@ -68,6 +76,21 @@ class Topology:
         yield TokenRange(start, end), holders
 
 
+def _strictly(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """A system table that lacks a column, or holds nonsense, is a malformed reply like another."""
+
+    async def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return await read(*arguments, **keywords)
+        except (Error, *FAILURES):
+            raise
+        except Exception as error:
+            raise malformed(f"a system table cannot be read ({error!r})") from error
+
+    return checked
+
+
+@_strictly
 async def read_schema(node: Node, name: TableName) -> Schema:
     query = "SELECT * FROM system_schema.columns WHERE keyspace_name = ?"
     columns = await _select(node, f"{query} AND table_name = ?", *name)
@@ -84,22 +107,31 @@ async def read_schema(node: Node, name: TableName) -> Schema:
     return Schema(*map(named, ["partition_key", "clustering", "static", "regular"]))
 
 
+@_strictly
+async def read_host_id(node: Node) -> uuid.UUID:
+    return uuid.UUID(str((await _read_local(node))["host_id"]))
+
+
+@_strictly
 async def read_topology(node: Node, keyspace: str, local_dc: str | None) -> Topology:
-    (local,) = await _select(node, "SELECT * FROM system.local WHERE key = 'local'")
+    local = await _read_local(node)
     partitioner = PARTITIONERS.get(local["partitioner"].rpartition(".")[2])
     if partitioner is None:
         raise ClusterError(
             f"The cluster uses {local['partitioner']}, and fastcass reads only "
             f"{', '.join(PARTITIONERS)}."
         )
-    # The node that answered is reached where it was found, whatever address it announces.
-    members = {Host(node.address, local["data_center"], local["rack"]): local["tokens"]}
+    here = node.endpoint.address
+    members = {_host(local, here): local["tokens"]}
     for peer in await _read_peers(node):
-        if peer["tokens"] and peer["data_center"]:
-            host = Host(_address_of(peer, node.address), peer["data_center"], peer["rack"])
-            members[host] = peer["tokens"]
+        if (
+            peer["tokens"]
+            and peer["data_center"]
+            and peer["host_id"] not in (None, local["host_id"])
+        ):
+            members[_host(peer, _address_of(peer, here))] = peer["tokens"]
     local_dc = local_dc or local["data_center"]
-    nearby = tuple(host.address for host in members if host.datacenter == local_dc)
+    nearby = tuple(host for host in members if host.datacenter == local_dc)
     if not nearby:
         known = suggest(local_dc, {host.datacenter for host in members})
         raise ConfigError(f"local_dc={local_dc!r} is no data centre of this cluster. {known}")
@@ -110,11 +142,20 @@ async def read_topology(node: Node, keyspace: str, local_dc: str | None) -> Topo
     strategy = ReplicationStrategy.create(options.pop("class"), options)
     holders = strategy.make_token_replica_map(owners, tokens) if strategy else {}
     replicas = [
-        frozenset(host.address for host in holders.get(token, ()) if host.datacenter == local_dc)
+        frozenset(host for host in holders.get(token, ()) if host.datacenter == local_dc)
         for token in tokens
     ]
     wrapping = replicas[0] if replicas else frozenset()
-    return Topology(partitioner, nearby, (*tokens, partitioner.ring.end), (*replicas, wrapping))
+    borders = (*tokens, partitioner.ring.end)
+    return Topology(
+        partitioner, "supported_features" in local, nearby, borders, (*replicas, wrapping)
+    )
+
+
+async def _read_local(node: Node) -> Row:
+    for row in await _select(node, "SELECT * FROM system.local WHERE key = 'local'"):
+        return row
+    raise malformed("system.local is empty")
 
 
 async def _read_keyspace(node: Node, keyspace: str) -> Row:
@@ -133,6 +174,10 @@ async def _read_peers(node: Node) -> list[Row]:
         if error.code != ErrorCode.INVALID:
             raise
     return await _select(node, "SELECT * FROM system.peers")  # Before 4.0, and other servers.
+
+
+def _host(row: Row, address: Address) -> Host:
+    return Host(uuid.UUID(str(row["host_id"])), address, row["data_center"], row["rack"])
 
 
 def _address_of(peer: Row, contact: Address) -> Address:

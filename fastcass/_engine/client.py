@@ -7,23 +7,27 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from fastcass._cql.frames import MAX_FRAME_BYTES
 from fastcass._cql.messages import ErrorCode, ResultRows, ServerError
 from fastcass._cql.statements import TableName
-from fastcass._cql.wire import MalformedReplyError
+from fastcass._cql.wire import MalformedReplyError, malformed
 from fastcass._engine import retry
-from fastcass._engine.catalog import Schema, Topology, read_schema, read_topology
+from fastcass._engine.access import Access
+from fastcass._engine.catalog import Host, Schema, Topology, read_schema
 from fastcass._engine.node import Node, Statement
-from fastcass._engine.retry import FAILURES, Remedy
-from fastcass._parse import Address
+from fastcass._engine.pacing import Pace
+from fastcass._engine.retry import FAILURES, Failure, Remedy
+from fastcass._engine.roster import Roster
 from fastcass._plan.ring import TokenRange
-from fastcass._pool import Pool
-from fastcass._settings import Settings, spellings
+from fastcass._settings import Settings
 from fastcass.errors import ClusterError, ConfigError
 
 T = TypeVar("T")
 _log = logging.getLogger("fastcass")
 
 _MOST_GROWN_ROWS = 256
+_MOST_IDLE_PAGES = 10_000  # Empty ones in a row that do not even move the paging state.
+_LEAST_PATIENCE_SECONDS = 0.25
 
 
 class Query(NamedTuple):
@@ -32,7 +36,7 @@ class Query(NamedTuple):
     statement: Statement
     values: tuple[bytes, ...]
     tokens: TokenRange
-    replicas: frozenset[Address]
+    replicas: frozenset[Host]
 
 
 @dataclass
@@ -46,35 +50,29 @@ class Traffic:
 
 class Client:
     schema: Schema
-    topology: Topology
 
     def __init__(self, table: TableName, settings: Settings) -> None:
         self.table = table
         self.settings = settings
-        self._buffers = Pool(keep_bytes=settings.queue_bytes)
-        self._nodes: dict[Address, Node] = {}
+        self._roster = Roster(table.keyspace, Access.of(settings), settings)
+
+    @property
+    def topology(self) -> Topology:
+        return self._roster.topology
 
     async def start(self) -> None:
-        """Learn the table and the ring from the first contact point that answers."""
-        causes = []
-        for address in self.settings.contact_points:
-            node = self._node(address)
+        """Learn the table and the ring. A contact point must answer at the first attempt."""
+        contact = await self._roster.greet()
+        budget = retry.Budget(self.settings.request_timeout)
+        while True:
             try:
-                self.schema = await read_schema(node, self.table)
-                self.topology = await read_topology(
-                    node, self.table.keyspace, self.settings.local_dc
-                )
-                return
-            except (*FAILURES, MalformedReplyError) as failure:
-                causes.append(f"{address} ({retry.describe(failure)})")
-        raise ClusterError(
-            f"No Cassandra node answered at {', '.join(causes)}. Set {spellings('hosts')} to a "
-            "node that is up, or start a local one with `fastcass server start`."
-        )
+                self.schema = await read_schema(contact, self.table)
+                return await self._roster.learn(contact)
+            except FAILURES as failure:
+                await self._recover(failure, budget, f"look up {self.table}", contact)
 
     def close(self) -> None:
-        for node in self._nodes.values():
-            node.close()
+        self._roster.close()
 
     def queries(
         self, statement: Statement, params: tuple[bytes, ...], ranges: Iterable[TokenRange]
@@ -89,33 +87,35 @@ class Client:
 
     async def prepare(self, text: str) -> Statement:
         """Raises `ConfigError`, with only the server's words, for text that the server rejects."""
-
-        async def attempt(node: Node) -> Statement:
+        budget = retry.Budget(self.settings.request_timeout)
+        while True:
+            node = await self._roster.choose(())
             try:
                 return await node.prepare(text)
-            except ServerError as error:
-                if error.code in (ErrorCode.SYNTAX_ERROR, ErrorCode.INVALID):
-                    raise ConfigError(error.message) from None
-                raise
-
-        return await self._persist(attempt, None, Traffic(), lambda: None)
+            except FAILURES as failure:
+                rejections = ErrorCode.SYNTAX_ERROR, ErrorCode.INVALID
+                if isinstance(failure, ServerError) and failure.code in rejections:
+                    raise ConfigError(failure.message) from None
+                await self._recover(failure, budget, f"prepare a query on {self.table}", node)
 
     async def fetch(
-        self, query: Query, page_rows: int, paging_state: bytes | None, traffic: Traffic
+        self,
+        query: Query,
+        page_rows: int,
+        paging_state: bytes | None,
+        traffic: Traffic,
+        pace: Pace | None = None,
     ) -> ResultRows:
-        """The page at `paging_state`. A retry asks from the same state, so no row is missed."""
-
-        def shrink() -> None:
-            nonlocal page_rows
-            page_rows = max(1, page_rows // 4)
-
-        def attempt(node: Node) -> Awaitable[ResultRows]:
-            return node.execute(query.statement, query.values, page_rows, paging_state)
-
-        page = await self._persist(attempt, query, traffic, shrink)
-        traffic.pages += 1
-        traffic.bytes += len(page.data)
-        return page
+        """The page at `paging_state`, which is empty only if it is the last or has moved on."""
+        for _ in range(_MOST_IDLE_PAGES):
+            page = await self._fetch(query, page_rows, paging_state, traffic, pace)
+            traffic.pages += 1
+            traffic.bytes += len(page.data)
+            if page.paging_state is None or page.paging_state != paging_state:
+                return page
+            if page.row_count:
+                break
+        raise malformed(f"the pages of {self._place(query)} do not move on")
 
     async def rows(
         self, queries: Iterable[Query], page_rows: int
@@ -131,42 +131,90 @@ class Client:
                 if (paging_state := page.paging_state) is None:
                     break
 
-    async def _persist(
+    async def _fetch(
+        self,
+        query: Query,
+        page_rows: int,
+        paging_state: bytes | None,
+        traffic: Traffic,
+        pace: Pace | None,
+    ) -> ResultRows:
+        """Every attempt asks from the same paging state, so no row is missed or repeated."""
+
+        async def attempt(node: Node) -> ResultRows:
+            limit = pace.page.max_bytes(page_rows) if pace else MAX_FRAME_BYTES
+            started = time.monotonic()
+            page = await node.execute(
+                query.statement, query.values, page_rows, paging_state, max_bytes=limit
+            )
+            if pace:
+                seconds = time.monotonic() - started
+                pace.observe(page.row_count, len(page.data), seconds, node.round_trip)
+            return page
+
+        budget, node = retry.Budget(self.settings.request_timeout), None
+        while True:
+            node = await self._roster.choose(query.replicas, avoid=node)
+            sent_at = time.monotonic()
+            try:
+                if len(query.replicas) < 2:
+                    return await attempt(node)
+                return await self._race(attempt, node, query.replicas, traffic)
+            except MalformedReplyError as error:
+                raise ClusterError(
+                    f"Could not read {self._place(query)} on {node.endpoint}. {error}"
+                ) from None
+            except FAILURES as failure:
+                remedy, asked = retry.remedy_for(failure), page_rows
+                if Remedy.FEWER_ROWS in remedy:
+                    page_rows = retry.fewer_rows(page_rows, failure)
+                    if pace:
+                        pace.page.shrink_to(page_rows)
+                if pace and Remedy.FEWER_PAGES in remedy:
+                    pace.concurrency.back_off(sent_at)
+                await self._recover(failure, budget, f"read {self._place(query)}", node, asked)
+                traffic.retries += 1
+
+    def _place(self, query: Query) -> str:
+        return f"tokens {query.tokens} of {self.table}"
+
+    async def _race(
         self,
         attempt: Callable[[Node], Awaitable[T]],
-        query: Query | None,
+        node: Node,
+        replicas: frozenset[Host],
         traffic: Traffic,
-        shrink: Callable[[], None],
     ) -> T:
-        budget = retry.Budget(self.settings.request_timeout)
-        while True:
-            node = self._choose(query.replicas if query else ())
-            try:
-                return await attempt(node)
-            except FAILURES as failure:
-                remedy, pause = retry.remedy_for(failure), budget.pause()
-                task = f"read tokens {query.tokens} of" if query else "prepare a query on"
-                task = f"{task} {self.table}"
-                if remedy is Remedy.NONE or pause is None:
-                    raise retry.give_up(task, node.address, failure, budget.failures) from None
-                _log.info("Trying again to %s: %s: %s", task, node.address, retry.describe(failure))
-            traffic.retries += 1
-            if remedy is Remedy.SMALLER_PAGE:
-                shrink()
-            else:
-                node.rest()
-            await asyncio.sleep(pause)
+        """If `node` takes far longer than another replica has of late, ask that one as well."""
+        started = time.monotonic()
+        tasks = [first := asyncio.ensure_future(attempt(node))]
+        try:
+            while not (await asyncio.wait(tasks, timeout=_LEAST_PATIENCE_SECONDS))[0]:
+                rival = self._roster.fittest(replicas, avoid=node)
+                if rival and time.monotonic() - started > 2 * rival.slowest:
+                    traffic.retries += 1
+                    tasks.append(second := asyncio.ensure_future(attempt(rival)))
+                    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                    if not first.done() and not second.exception():
+                        _log.info("%s lags, so %s has read its page", node.endpoint, rival.endpoint)
+                        node.rest(lagging=True)
+                        return second.result()
+                    break
+            return await first
+        finally:
+            for task in tasks:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # Marks it as seen.
 
-    def _choose(self, replicas: Iterable[Address]) -> Node:
-        """The least busy replica. Failing that, any node can coordinate the read."""
-        now = time.monotonic()
-        for addresses in (replicas, self.topology.nodes):
-            nodes = [self._node(address) for address in addresses]
-            if fit := [node for node in nodes if node.rests_until <= now]:
-                return min(fit, key=lambda node: node.in_flight)
-        return min(nodes, key=lambda node: node.rests_until)
-
-    def _node(self, address: Address) -> Node:
-        if address not in self._nodes:
-            self._nodes[address] = Node(address, self.settings, self._buffers)
-        return self._nodes[address]
+    async def _recover(
+        self, failure: Failure, budget: retry.Budget, task: str, node: Node, page_rows: int = 1
+    ) -> None:
+        """Wait until the next attempt is due, or raise if there is to be none."""
+        remedy = retry.remedy_for(failure)
+        if (pause := budget.pause(remedy, page_rows)) is None:
+            raise retry.give_up(task, node.endpoint, failure, budget.failures) from None
+        _log.info("Trying again to %s: %s: %s", task, node.endpoint, retry.describe(failure))
+        if Remedy.REST_NODE in remedy:
+            node.rest()
+            self._roster.refresh_soon()
+        await asyncio.sleep(pause)

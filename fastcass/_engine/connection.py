@@ -12,7 +12,7 @@ import weakref
 from typing import NamedTuple, cast
 
 from fastcass._cql import frames
-from fastcass._cql.frames import HEADER_BYTES, Header, Reply, Request
+from fastcass._cql.frames import HEADER_BYTES, Header, Reply, ReplyTooLargeError, Request
 from fastcass._cql.wire import MalformedReplyError, malformed
 from fastcass._pool import Pool
 
@@ -21,24 +21,16 @@ _STREAMS = 1 << 15
 _MOST_GATHERED_BYTES = 4 << 20
 
 
-class ReplyTooLargeError(Exception):
-    """The reply was dropped unread, because it was larger than its request allowed."""
-
-    def __init__(self, size: int, limit: int) -> None:
-        super().__init__(f"a reply of {size:,} bytes is over the limit of {limit:,}")
-        self.size = size
-        self.limit = limit
-
-
 class _Pending(NamedTuple):
     reply: asyncio.Future[Reply]
     max_bytes: int
+    timer: asyncio.TimerHandle
 
 
 class Connection(asyncio.BufferedProtocol):
-    def __init__(self, buffers: Pool) -> None:
+    def __init__(self, buffers: Pool, timeout: float) -> None:
         self.closed = False
-        self._buffers = buffers
+        self._buffers, self._timeout = buffers, timeout
         self._transport: asyncio.Transport
         # A stream stays taken until its reply comes, also when nobody waits for it any more.
         self._pending: dict[int, _Pending] = {}
@@ -49,6 +41,10 @@ class Connection(asyncio.BufferedProtocol):
         self._body: memoryview | None = None  # None while a body is being dropped.
         self._missing = 0
         self._low_water = 1
+
+    @property
+    def unanswered(self) -> int:
+        return len(self._pending)
 
     def send(
         self, request: Request, max_bytes: int = frames.MAX_FRAME_BYTES
@@ -61,8 +57,11 @@ class Connection(asyncio.BufferedProtocol):
         while (stream := (stream + 1) % _STREAMS) in self._pending:
             pass
         self._last_stream = stream
-        reply = asyncio.get_running_loop().create_future()
-        self._pending[stream] = _Pending(reply, max_bytes)
+        loop = asyncio.get_running_loop()
+        reply = loop.create_future()
+        self._pending[stream] = _Pending(
+            reply, max_bytes, loop.call_later(self._timeout, self._time_out)
+        )
         self._transport.write(frames.encode_frame(request, stream))
         return reply
 
@@ -71,16 +70,19 @@ class Connection(asyncio.BufferedProtocol):
         self.closed = True
         self._transport.abort()
         _open_connections.discard(self)
-        for reply, _ in self._pending.values():
+        for reply, _, timer in self._pending.values():
+            timer.cancel()
             if not reply.done():
                 reply.set_exception(cause or ConnectionError("the connection was closed"))
         self._pending.clear()
-        self._body = None
+        self._header = self._body = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._socket = transport.get_extra_info("socket")
         self._descriptor: int = self._socket.fileno()
+        # Linux keeps the mark within its buffer. TLS holds back bytes that the mark would wait for.
+        self._can_gather = sys.platform == "linux" and not transport.get_extra_info("sslcontext")
         _open_connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -99,8 +101,12 @@ class Connection(asyncio.BufferedProtocol):
                 self._unstage(self._staged + nbytes)
         except MalformedReplyError as error:
             self.close(error)
-        if sys.platform == "linux" and not self.closed:  # Linux keeps the mark within its buffer.
+        if self._can_gather and not self.closed:
             self._wake_at(max(1, min(self._missing, _MOST_GATHERED_BYTES)))
+
+    def _time_out(self) -> None:
+        """The connection may be half open, and nothing else would tell."""
+        self.close(TimeoutError(f"no answer within {self._timeout:g} s"))
 
     def _wake_at(self, size: int) -> None:
         """Have the kernel gather this much first. Each wake-up takes the GIL from the trainer."""
@@ -110,7 +116,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _unstage(self, end: int) -> None:
         start = 0
-        while True:
+        while not self.closed:
             if self._header is None:
                 if end - start < HEADER_BYTES:
                     break
@@ -133,12 +139,13 @@ class Connection(asyncio.BufferedProtocol):
             return  # An event. None was asked for.
         if header.stream not in self._pending:
             raise malformed(f"it answers stream {header.stream}, on which nothing was asked")
-        reply, max_bytes = self._pending[header.stream]
-        if reply.done():
-            return
+        reply, max_bytes, _ = self._pending[header.stream]
         if header.body_bytes > max_bytes:
-            reply.set_exception(ReplyTooLargeError(header.body_bytes, max_bytes))
-        else:
+            if not reply.done():
+                reply.set_exception(ReplyTooLargeError(header.body_bytes, max_bytes))
+            if len(self._pending) == 1 or header.body_bytes > frames.MAX_FRAME_BYTES:
+                self.close()  # Cheaper than receiving it all.
+        elif not reply.done():
             self._body = memoryview(self._buffers.take(header.body_bytes))[: header.body_bytes]
 
     def _advance(self, size: int) -> None:
@@ -147,9 +154,16 @@ class Connection(asyncio.BufferedProtocol):
             return
         header, body = self._header, self._body
         self._header = self._body = None
-        if body is not None and not (reply := self._pending[header.stream].reply).done():
-            reply.set_result(frames.open_reply(header, body))
-        self._pending.pop(header.stream, None)
+        if header.stream < 0:
+            return
+        reply, max_bytes, timer = self._pending[header.stream]
+        if body is not None and not reply.done():
+            try:
+                reply.set_result(frames.open_reply(header, body, max_bytes))
+            except ReplyTooLargeError as error:
+                reply.set_exception(error)
+        timer.cancel()
+        del self._pending[header.stream]
 
 
 _open_connections: weakref.WeakSet[Connection] = weakref.WeakSet()

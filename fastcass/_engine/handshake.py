@@ -1,15 +1,15 @@
-"""From an address to a connection that is logged in."""
+"""From an endpoint to a connection that is secured and logged in."""
 
 import asyncio
+import ssl
 from typing import Any
-
-from cassandra.auth import PlainTextAuthProvider
 
 from fastcass._cql import messages
 from fastcass._cql.frames import Opcode
 from fastcass._cql.messages import ErrorCode, ServerError, expect
+from fastcass._engine.access import Access, Endpoint
 from fastcass._engine.connection import Connection
-from fastcass._parse import Address
+from fastcass._engine.retry import is_passing_denial
 from fastcass._pool import Pool
 from fastcass._settings import Settings, spellings
 from fastcass.errors import AuthenticationError
@@ -18,22 +18,29 @@ _CONNECT_SECONDS = 5
 _HANDSHAKE_BYTES = 1 << 20
 
 
-async def connect(address: Address, settings: Settings, buffers: Pool) -> Connection:
-    loop = asyncio.get_running_loop()
+async def connect(
+    endpoint: Endpoint, access: Access, settings: Settings, buffers: Pool
+) -> Connection:
     limit = min(_CONNECT_SECONDS, settings.request_timeout)
+    host, port = endpoint.address
     connection = None
     try:
-        async with asyncio.timeout(limit) as deadline:
-            _, connection = await loop.create_connection(
-                lambda: Connection(buffers), address.host, address.port or settings.port
+        async with asyncio.timeout(limit):
+            transport, connection = await asyncio.get_running_loop().create_connection(
+                lambda: Connection(buffers, settings.request_timeout),
+                host,
+                port or settings.port,
+                ssl=access.tls,
+                server_hostname=(endpoint.server_name or host) if access.tls else None,
             )
-            reply = await connection.send(messages.startup(), _HANDSHAKE_BYTES)
-            message = expect(reply, Opcode.READY, Opcode.AUTHENTICATE)
-            if reply.opcode == Opcode.AUTHENTICATE:
-                # The node is alive. Hashing a password is slow by design, so allow it more.
-                limit = settings.request_timeout
-                deadline.reschedule(loop.time() + limit)
-                await _log_in(connection, address, settings, message.string())
+            if access.proxy_name:
+                _check_name(transport.get_extra_info("peercert"), access.proxy_name)
+            reply = await connection.send(messages.startup(settings.compression), _HANDSHAKE_BYTES)
+        message = expect(reply, Opcode.READY, Opcode.AUTHENTICATE)
+        if reply.opcode == Opcode.AUTHENTICATE:
+            limit = settings.request_timeout  # The node is alive, and hashing a password is slow.
+            async with asyncio.timeout(limit):
+                await _log_in(connection, endpoint, access.auth_provider, message.string())
     except BaseException as error:
         if connection:
             connection.close()
@@ -43,16 +50,22 @@ async def connect(address: Address, settings: Settings, buffers: Pool) -> Connec
     return connection
 
 
-async def _log_in(
-    connection: Connection, address: Address, settings: Settings, scheme: str
-) -> None:
-    provider = settings.auth_provider
-    if provider is None and settings.username is None:
+def _check_name(certificate: dict[str, Any], host: str) -> None:
+    """`ssl` can check only the server name, which a bundle's proxy takes for a node's id."""
+    host = host.lower()
+    accepted = {("DNS", host), ("DNS", f"*.{host.partition('.')[2]}"), ("IP Address", host)}
+    if not accepted & {
+        (kind, name.lower()) for kind, name in certificate.get("subjectAltName", ())
+    }:
+        raise ssl.SSLCertVerificationError(1, f"the certificate is not valid for {host!r}")
+
+
+async def _log_in(connection: Connection, node: Endpoint, provider: Any, scheme: str) -> None:
+    if provider is None:
         raise AuthenticationError(
-            f"{address} requires a login. Set {spellings('username')}, and {spellings('password')}."
+            f"{node} requires a login. Set {spellings('username')}, and {spellings('password')}."
         )
-    provider = provider or PlainTextAuthProvider(settings.username, settings.password)
-    authenticator = await _call(provider.new_authenticator, address.host)
+    authenticator = await _call(provider.new_authenticator, node.address.host)
     authenticator.server_authenticator_class = scheme
     token = await _call(authenticator.initial_response)
     while True:
@@ -60,11 +73,11 @@ async def _log_in(
         try:
             challenge = expect(reply, Opcode.AUTH_SUCCESS, Opcode.AUTH_CHALLENGE).value()
         except ServerError as error:
-            if error.code != ErrorCode.BAD_CREDENTIALS:
+            if error.code != ErrorCode.BAD_CREDENTIALS or is_passing_denial(error):
                 raise
-            remedy = "auth_provider" if settings.auth_provider else spellings("password")
             raise AuthenticationError(
-                f"{address} refused the login: {error.message}. Check the user name and {remedy}."
+                f"{node} refused the login: {error.message}. Check the user name and "
+                f"{spellings('password')}, or the auth_provider."
             ) from None
         if reply.opcode == Opcode.AUTH_SUCCESS:
             await _call(authenticator.on_authentication_success, challenge)

@@ -1,7 +1,8 @@
-"""One node: its connections, the statements prepared on it, and whether it has failed lately."""
+"""One node: its connections, the statements prepared on it, and whether it is fit to be asked."""
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +11,20 @@ from typing import NamedTuple
 from fastcass._cql import messages
 from fastcass._cql.frames import MAX_FRAME_BYTES, Reply, Request
 from fastcass._cql.messages import ErrorCode, Prepared, ResultRows, ServerError
+from fastcass._engine.access import Access, Endpoint
 from fastcass._engine.connection import Connection
 from fastcass._engine.handshake import connect
-from fastcass._parse import Address
+from fastcass._engine.retry import describe
 from fastcass._pool import Pool
 from fastcass._settings import Settings
+from fastcass.errors import SchemaError
 
 _log = logging.getLogger("fastcass")
 
 # A page is large, so a second page on its connection waits for it. More would cost logins.
 _MOST_CONNECTIONS = 8
 _LONGEST_REST_SECONDS = 30
+_WHO = "SELECT host_id FROM system.local WHERE key = 'local'"
 
 
 class Statement(NamedTuple):
@@ -30,27 +34,84 @@ class Statement(NamedTuple):
 
 @dataclass
 class _Slot:
+    connection: Connection | None = None
     opening: asyncio.Task[Connection] | None = None
-    requests: int = 0
+    waiting: int = 0  # For the opening.
 
     @property
-    def connection(self) -> Connection | None:
-        task = self.opening
-        usable = task and task.done() and not task.cancelled() and not task.exception()
-        return task.result() if task and usable and not task.result().closed else None
+    def is_open(self) -> bool:
+        return self.connection is not None and not self.connection.closed
+
+    @property
+    def load(self) -> int:
+        return self.waiting + (self.connection.unanswered if self.connection else 0)
 
 
 class Node:
-    def __init__(self, address: Address, settings: Settings, buffers: Pool) -> None:
-        self.address = address
-        self.in_flight = 0
-        self.rests_until = 0.0  # Until then, other nodes are preferred.
+    """With `host_id`, each connection first proves that it has reached that very node.
+
+    An address that a cluster announces may lead elsewhere from here: to another cluster, even.
+    """
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        host_id: bytes | None,
+        access: Access,
+        settings: Settings,
+        buffers: Pool,
+    ) -> None:
+        self.endpoint = endpoint
+        self.requests = 0
+        self.rests_until = 0.0
+        self.opening_since = 0.0
+        self.round_trip = math.inf  # Its quickest answer, in seconds.
+        self.slowest = 0.0  # Its slowest answer of late.
+        self._host_id, self._access, self._settings, self._buffers = (
+            host_id,
+            access,
+            settings,
+            buffers,
+        )
         self._failures = 0
-        self._settings = settings
-        self._buffers = buffers
+        self._is_lagging = False
         self._slots = [_Slot() for _ in range(_MOST_CONNECTIONS)]
         self._statement_ids: dict[str, bytes] = {}
         self._warned = False
+
+    @property
+    def load(self) -> int:
+        """Requests that it is working on, whether or not anyone still waits for them."""
+        return sum(slot.load for slot in self._slots)
+
+    @property
+    def is_unreachable(self) -> bool:
+        """It has failed, and has never answered."""
+        return self._failures > 0 and self.round_trip == math.inf
+
+    def is_fit(self, now: float) -> bool:
+        self._is_lagging = self._is_lagging and self.load > 0
+        is_open = any(slot.is_open for slot in self._slots)
+        return is_open and now >= self.rests_until and not self._is_lagging
+
+    def rest(self, *, lagging: bool = False) -> None:
+        """Step back, for longer after each failure. If `lagging`, also until it has caught up."""
+        now = time.monotonic()
+        self._is_lagging |= lagging
+        if now >= self.rests_until:
+            self.rests_until = now + min(2.0**self._failures, _LONGEST_REST_SECONDS)
+            self._failures = min(self._failures + 1, 10)
+
+    def wake(self, now: float) -> asyncio.Task[Connection] | None:
+        """Connect in the background if that is needed and due, so that no page waits on a guess."""
+        if now < self.rests_until or any(slot.is_open for slot in self._slots):
+            return None
+        return self._opening(self._slots[0])
+
+    def close(self) -> None:
+        for slot in self._slots:
+            if slot.connection:
+                slot.connection.close()
 
     async def prepare(self, text: str) -> Statement:
         prepared = messages.read_prepared(await self._request(messages.prepare(text)))
@@ -63,7 +124,9 @@ class Node:
         values: Sequence[bytes],
         page_rows: int,
         paging_state: bytes | None = None,
+        *,
         consistency: str | None = None,
+        max_bytes: int = MAX_FRAME_BYTES,
     ) -> ResultRows:
         async def attempt() -> ResultRows:
             request = messages.execute(
@@ -73,60 +136,80 @@ class Node:
                 page_rows,
                 paging_state,
             )
-            return messages.read_rows(await self._request(request), statement.prepared)
+            return messages.read_rows(await self._request(request, max_bytes), statement.prepared)
 
         try:
             rows = await attempt()
         except ServerError as error:
             if error.code != ErrorCode.UNPREPARED:
                 raise
-            await self.prepare(statement.text)
+            await self._prepare_again(statement.text)
             rows = await attempt()
-        self._failures, self.rests_until = 0, 0.0
+        if time.monotonic() >= self.rests_until:
+            self._failures = 0
         return rows
 
-    def rest(self) -> None:
-        """Step back after a failure, for longer each time that it fails again after a rest."""
-        now = time.monotonic()
-        if now >= self.rests_until:
-            self.rests_until = now + min(2.0**self._failures, _LONGEST_REST_SECONDS)
-            self._failures = min(self._failures + 1, 10)
-
-    def close(self) -> None:
-        for slot in self._slots:
-            if connection := slot.connection:
-                connection.close()
+    async def _prepare_again(self, text: str) -> None:
+        try:
+            await self.prepare(text)
+        except ServerError as error:
+            if error.code != ErrorCode.INVALID:
+                raise
+            raise SchemaError(
+                f"The table has changed, and {self.endpoint} now refuses `{text}`: "
+                f"{error.message}. Make a new loader, with the columns that it has now."
+            ) from None
 
     async def _request(self, request: Request, max_bytes: int = MAX_FRAME_BYTES) -> Reply:
-        slot = next((slot for slot in self._slots if not slot.requests), None)
-        slot = slot or min(self._slots, key=lambda slot: slot.requests)
-        slot.requests += 1
-        self.in_flight += 1
-        try:
-            connection = slot.connection or await self._open(slot)
-            # A timeout closes the connection: it may be half open, and nothing else would tell.
-            timer = asyncio.get_running_loop().call_later(
-                self._settings.request_timeout, self._time_out, connection
-            )
+        slot = self._free_slot()
+        connection = slot.connection
+        if connection is None or connection.closed:
+            slot.waiting += 1
             try:
-                reply = await connection.send(request, max_bytes)
+                connection = await asyncio.shield(self._opening(slot))
             finally:
-                timer.cancel()
-        finally:
-            slot.requests -= 1
-            self.in_flight -= 1
+                slot.waiting -= 1
+        self.requests += 1
+        started = time.monotonic()
+        reply = await connection.send(request, max_bytes)
+        seconds = time.monotonic() - started
+        self.round_trip = min(self.round_trip, seconds)
+        self.slowest = max(0.95 * self.slowest, seconds)
         for warning in reply.warnings:
             level = logging.DEBUG if self._warned else logging.WARNING
-            _log.log(level, "%s warns (further warnings are at DEBUG): %s", self.address, warning)
+            _log.log(level, "%s warns (further warnings are at DEBUG): %s", self.endpoint, warning)
             self._warned = True
         return reply
 
-    async def _open(self, slot: _Slot) -> Connection:
-        if slot.opening is None or slot.opening.done():
-            slot.opening = asyncio.create_task(connect(self.address, self._settings, self._buffers))
-            # Everyone who waits for it may be cancelled, and then nobody reads its error.
-            slot.opening.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(slot.opening)
+    def _free_slot(self) -> _Slot:
+        for slot in self._slots:
+            if slot.is_open and not slot.load:
+                return slot
+        return min(self._slots, key=lambda slot: slot.load)
 
-    def _time_out(self, connection: Connection) -> None:
-        connection.close(TimeoutError(f"no answer within {self._settings.request_timeout:g} s"))
+    def _opening(self, slot: _Slot) -> asyncio.Task[Connection]:
+        if slot.opening is None or slot.opening.done():
+            self.opening_since = time.monotonic()
+            slot.opening = asyncio.create_task(self._open(slot))
+            slot.opening.add_done_callback(self._opened)
+        return slot.opening
+
+    async def _open(self, slot: _Slot) -> Connection:
+        connection = await connect(self.endpoint, self._access, self._settings, self._buffers)
+        try:
+            if self._host_id:
+                who = messages.read_prepared(await connection.send(messages.prepare(_WHO)))
+                reply = await connection.send(messages.execute(who.id, [], "ONE", 2, None))
+                if list(messages.read_rows(reply, who).cells()) != [[self._host_id]]:
+                    raise ConnectionError("another node answers at that address")
+        except BaseException:
+            connection.close()
+            raise
+        slot.connection = connection
+        return connection
+
+    def _opened(self, task: asyncio.Task[Connection]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            level = logging.INFO if self._failures or not self._host_id else logging.WARNING
+            _log.log(level, "Reading around %s for now: %s", self.endpoint, describe(error))
+            self.rest()

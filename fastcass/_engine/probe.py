@@ -11,10 +11,13 @@ from fractions import Fraction
 from fastcass._cql.statements import quote, select, token_of, token_range
 from fastcass._engine.client import Client
 from fastcass._plan.sizing import Density
+from fastcass.errors import ConfigError
 
 _SIZED_ROWS = 8
 _PROBE_BYTES = 2 << 20
 _FEWEST_ROWS, _MOST_PARTITIONS, _MOST_ROWS = 16, 128, 8192
+_MOST_EVER = 1 << 42
+_MOST_ORDERED = 1 << 14  # Ordered keys crowd together, so their spacing says nothing of the ring.
 _UNSEEN_FACTOR = 64  # A partition that outlasts the probe is taken to be far larger.
 
 
@@ -30,12 +33,18 @@ async def probe(client: Client, columns: Sequence[str]) -> Density:
     affordable = max(_FEWEST_ROWS, _PROBE_BYTES // row_bytes)
 
     limit = min(affordable, _MOST_PARTITIONS)
-    tokens = await _first_rows(client, token, limit, distinct=True)
+    try:
+        tokens = await _first_rows(client, token, limit, distinct=bool(schema.clustering_key))
+    except ConfigError:  # Amazon Keyspaces has no DISTINCT. Rows then count as partitions.
+        tokens = await _first_rows(client, token, limit)
     partitions = Fraction(len(tokens))
     if len(tokens) == limit:
         start, end = partitioner.ring
         covered = partitioner.decode(tokens[-1][0] or b"") - start
         partitions = Fraction((limit - 1) * (end - start), max(covered, 1))
+        partitions = min(
+            partitions, Fraction(_MOST_EVER if partitioner.is_uniform else _MOST_ORDERED)
+        )
 
     rows_per_partition = Fraction(1)
     if schema.clustering_key:

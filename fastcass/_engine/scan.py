@@ -15,17 +15,17 @@ from typing import Generic, NamedTuple, TypeVar
 
 from fastcass._cql.messages import ResultRows
 from fastcass._engine.client import Client, Query, Traffic
-from fastcass._engine.pacing import PageSizer
+from fastcass._engine.pacing import Pace
 from fastcass._engine.runner import Runner
 from fastcass.errors import StoppedError
 
 Tag = TypeVar("Tag")
 
-_CONCURRENCY_PER_NODE, _MOST_CONCURRENCY = 4, 32
+_NO_ROWS = ResultRows(memoryview(b""), 0, 1, None)
 
 
 class Read(NamedTuple, Generic[Tag]):
-    query: Query
+    query: Query | None  # None gives one empty page, at once.
     tag: Tag  # The caller's own. It comes back with each page.
     paging_state: bytes | None = None
     most_rows: int = sys.maxsize  # For this page alone.
@@ -51,19 +51,16 @@ class Scan(Generic[Tag]):
         runner: Runner,
         client: Client,
         reads: Iterator[Read[Tag]],
-        sizer: PageSizer,
+        pace: Pace,
         traffic: Traffic,
         in_order: bool,
         window_bytes: int,
     ) -> None:
         """The consumer may hold `window_bytes` of pages without taking room from the queue."""
-        self._runner, self._client, self._sizer, self._traffic = runner, client, sizer, traffic
+        self._runner, self._client, self._pace, self._traffic = runner, client, pace, traffic
         self._reads: Iterator[Read[Tag]] | None = reads
         self._in_order, self._window_bytes = in_order, window_bytes
         self._limit = client.settings.queue_bytes
-        self._concurrency = client.settings.concurrency or min(
-            _CONCURRENCY_PER_NODE * len(client.topology.nodes), _MOST_CONCURRENCY
-        )
         self._streams: deque[_Stream[Tag]] = deque()  # In plan order.
         self._unfinished: list[_Stream[Tag]] = []
         self._in_flight = 0
@@ -106,7 +103,7 @@ class Scan(Generic[Tag]):
         self._needs_room = True  # Set before the counters are read, so that no wake-up is lost.
         try:
             waiting = (stream for stream in tuple(self._unfinished) if not stream.fetching)
-            while self._in_flight < self._concurrency and not self._stopped:
+            while self._in_flight < self._pace.concurrency.limit and not self._stopped:
                 stream = next(waiting, None) or self._open_stream()
                 if stream is None:
                     break
@@ -142,7 +139,7 @@ class Scan(Generic[Tag]):
         held = self._taken_bytes - self._freed_bytes - self._window_bytes
         held = min(max(held, 0), self._limit // 2)
         queued = self._arrived_bytes - self._taken_bytes
-        page = self._sizer.page_bytes * 5 // 4
+        page = self._pace.page.expected_bytes * 5 // 4
         kept_for_first = 0 if is_first else 2 * page
         return held + queued + (self._in_flight + 1) * page + kept_for_first <= self._limit
 
@@ -150,17 +147,16 @@ class Scan(Generic[Tag]):
         read = stream.next_read
         assert read is not None
         try:
-            rows = await self._client.fetch(
-                read.query, min(self._sizer.rows, read.most_rows), read.paging_state, self._traffic
-            )
+            rows = await self._paced(read, read.query) if read.query else _NO_ROWS
         except Exception as error:
             stream.arrived.append(error)
             stream.next_read = self._reads = None
         else:
-            self._sizer.observe(rows.row_count, len(rows.data))
-            self._arrived_bytes += _footprint(rows)
-            weakref.finalize(rows.data.obj, self._freed.append, _footprint(rows)).atexit = False
-            stream.arrived.append(Page(read, rows))
+            if size := _footprint(rows):
+                self._arrived_bytes += size
+                weakref.finalize(rows.data.obj, self._freed.append, size).atexit = False
+            if rows.row_count or rows.paging_state is None:
+                stream.arrived.append(Page(read, rows))
             more = rows.paging_state
             stream.next_read = None if more is None else Read(read.query, read.tag, more)
         self._in_flight -= 1
@@ -169,6 +165,17 @@ class Scan(Generic[Tag]):
             self._unfinished.remove(stream)
         self._publish(stream)
         self._dispatch()
+
+    async def _paced(self, read: Read[Tag], query: Query) -> ResultRows:
+        page, cap = self._pace.page, self._pace.cap
+        page_rows = min(page.rows, read.most_rows)
+        if paid := cap.seconds_for(page_rows, page_rows * page.row_bytes):
+            await cap.admit(paid)
+        rows = await self._client.fetch(
+            query, page_rows, read.paging_state, self._traffic, self._pace
+        )
+        cap.settle(cap.seconds_for(rows.row_count, len(rows.data)) - paid)
+        return rows
 
     def _publish(self, stream: _Stream[Tag]) -> None:
         while self._streams:
@@ -197,12 +204,15 @@ class Scan(Generic[Tag]):
 
     def _waiting_for(self) -> str:
         for stream in tuple(self._unfinished):
-            if read := stream.next_read:
-                nodes = ", ".join(sorted(map(str, read.query.replicas))) or "any node"
+            if (read := stream.next_read) and read.query:
+                nodes = (
+                    ", ".join(sorted(str(host.address) for host in read.query.replicas))
+                    or "any node"
+                )
                 return f", while reading tokens {read.query.tokens} from {nodes}"
         return ""
 
 
 def _footprint(rows: ResultRows) -> int:
     """The size of the pooled block under a page, plus a little for the objects around it."""
-    return memoryview(rows.data.obj).nbytes + 1024
+    return memoryview(rows.data.obj).nbytes + 1024 if rows.row_count else 0

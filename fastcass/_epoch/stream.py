@@ -19,6 +19,7 @@ from fastcass._engine.scan import Read
 from fastcass._epoch.options import Options
 from fastcass._epoch.progress import Progress
 from fastcass._plan.order import spread
+from fastcass._plan.ring import TokenRange
 from fastcass._plan.runs import Position, Run, extent_of, order_seed, share_out, whole_shard
 from fastcass._plan.shards import Cell, Shard, cells_of, range_count
 from fastcass._selection import Selection
@@ -184,6 +185,8 @@ def _reads(
                 for number, cell in enumerate(own_cells)
                 for query in selection.queries(cell._replace(arc=cell.arc.part(index, run.slices)))
             ]
+            if not queries:  # No listed key falls in this slice.
+                yield Read(None, Piece(0, TokenRange(0, 0), True, 0))
             first, row, paging_state = 0, 0, None
             if (mark := run.bookmark) and place == run.first:
                 # If the ring has changed, the query is gone, and the slice is read from its start.

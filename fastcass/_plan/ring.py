@@ -39,22 +39,3 @@ class Arc:
         """One of `count` equal parts. They nest: part i of n is parts i*k to i*k+k-1 of n*k."""
         size = self.size
         return self.between(size * index // count, size * (index + 1) // count)
-
-
-@dataclass(frozen=True)
-class Partitioner:
-    name: str
-    ring: TokenRange
-
-    def encode(self, token: int) -> bytes:
-        return token.to_bytes(8, signed=True)
-
-    def decode(self, data: bytes) -> int:
-        return int.from_bytes(data, signed=True)
-
-    def parse(self, text: str) -> int:
-        return int(text)
-
-
-MURMUR3 = Partitioner("Murmur3Partitioner", TokenRange(-(2**63), 2**63 - 1))
-PARTITIONERS = {MURMUR3.name: MURMUR3}

@@ -6,6 +6,7 @@ import re
 import socket
 import struct
 import threading
+import uuid
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,6 +63,7 @@ class ScriptedNode:
 
     def __init__(self, table, tokens=(0,), datacenter="dc1"):
         self.table, self.tokens, self.datacenter = table, tokens, datacenter
+        self.host_id = uuid.uuid4()
         self.peers = []
         self.replication_factor = 1
         self.script = None
@@ -70,7 +72,7 @@ class ScriptedNode:
         self.accepted = 0
         self._statements = {}
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
+        self.port = self.announced_port = self._listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         threading.Thread(target=self._accept, name="scripted", daemon=True).start()
 
@@ -172,10 +174,21 @@ class ScriptedNode:
         else:
             columns = {"partitioner": "text", "data_center": "text", "rack": "text"}
             columns |= {"tokens": "set<text>", "native_address": "inet", "native_port": "int"}
-            rows = [node._ring_row() for node in (self.peers if "peers" in text else [self])]
+            columns = {"host_id": "uuid"} | ({} if "SELECT host_id" in text else columns)
+            rows = [
+                node._ring_row()[: len(columns)]
+                for node in (self.peers if "peers" in text else [self])
+            ]
         return list(columns.items()), rows
 
     def _ring_row(self):
         tokens = collection([str(token).encode() for token in self.tokens])
         place = [self.datacenter.encode(), b"rack1"]
-        return [b"Murmur3Partitioner", *place, tokens, bytes([127, 0, 0, 1]), int32(self.port)]
+        return [
+            self.host_id.bytes,
+            b"Murmur3Partitioner",
+            *place,
+            tokens,
+            bytes([127, 0, 0, 1]),
+            int32(self.announced_port),
+        ]

@@ -28,4 +28,5 @@ def fastcass_threads():
 
 def start_python(program, *arguments):
     command = [sys.executable, "-X", "dev", "-c", textwrap.dedent(program), *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastcass._cql import messages
+from fastcass._cql.frames import ReplyTooLargeError
 from fastcass._cql.wire import MalformedReplyError
-from fastcass._engine.connection import Connection, ReplyTooLargeError
+from fastcass._engine.connection import Connection
 from fastcass._pool import Pool
 from tests.support.encoding import RESULT, frame
 
@@ -22,7 +23,7 @@ async def connection():
 
 
 def connected():
-    connection = Connection(Pool(1 << 20))
+    connection = Connection(Pool(1 << 20), timeout=60)
     connection.connection_made(Mock())
     return connection
 

@@ -4,7 +4,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastcass._plan.ring import MURMUR3, Arc, TokenRange
+from fastcass._plan.partitioners import MURMUR3
+from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.sizing import Extent, slice_count
 
 MIN, MAX = MURMUR3.ring

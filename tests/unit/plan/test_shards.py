@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from fastcass import CompositeShards, RangeShards
 from fastcass._plan.order import mix, permuted
-from fastcass._plan.ring import MURMUR3, Arc
+from fastcass._plan.partitioners import MURMUR3
+from fastcass._plan.ring import Arc
 from fastcass._plan.runs import Run, share_out
 from fastcass._plan.shards import Shard, cells_of, range_count
 from fastcass._plan.splits import Split, shares

@@ -1,0 +1,73 @@
+"""Just enough reading of a user's `where` to keep it safe, and to find the keys that it names."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fastcass._cql.statements import NAME, unquote
+from fastcass.errors import ConfigError
+
+_OPAQUE = re.compile(
+    r"""'(?:[^']|'')*'|\$\$.*?\$\$|"(?:[^"]|"")*"|/\*.*?\*/|(?:--|//)[^\n]*""", re.DOTALL
+)
+_NOT_IN_WHERE = {
+    r"\btoken\s*\(": "token(): fastcass cuts the ring itself",
+    r"\blimit\s+[\d?:]": "LIMIT: it would apply to each slice. Stop iterating instead",
+    r"\border\s+by\b": "ORDER BY: rows come in token order",
+    r"\bgroup\s+by\b": "GROUP BY: a scan gives plain rows",
+    r"\ballow\s+filtering\b": "ALLOW FILTERING: pass allow_filtering=True instead",
+    r"%s|%\(|[=<>(,]\s*:\w": "that kind of marker: write ? for each value",
+    r";": "a semicolon: give one condition, or several joined by AND",
+    r"['\"]|/\*|\$\$": "an unclosed quote or comment",
+}
+
+
+class Choice(NamedTuple):
+    """A relation that lets a column be one of some terms."""
+
+    column: str
+    terms: tuple[str, ...]
+    is_bound_list: bool  # `IN ?`: its one term is a list.
+
+
+def clean_where(where: str) -> str:
+    """The user's condition without comments, refused if it could change what a slice holds."""
+    text = _OPAQUE.sub(lambda match: " " if match[0][0] in "-/" else match[0], where)
+    text = re.sub(r"^\s*where\b|;\s*$", "", text, flags=re.IGNORECASE).strip()
+    for pattern, reason in _NOT_IN_WHERE.items():
+        if re.search(pattern, _masked(text), re.IGNORECASE):
+            raise ConfigError(f"where={where!r} cannot hold {reason}.")
+    return text
+
+
+def relations(where: str) -> list[str]:
+    return list(_split(where, r"\band\b"))
+
+
+def marker_count(text: str) -> int:
+    return _masked(text).count("?")
+
+
+def choice_in(relation: str) -> Choice | None:
+    match = re.fullmatch(rf"{NAME}(=|\bin\b)\s*(.*)", relation, re.IGNORECASE | re.DOTALL)
+    if not match:
+        return None
+    column, operator, right = unquote(match[1]), match[2], match[3]
+    if operator == "=" or right == "?":
+        return Choice(column, (right,), operator != "=")
+    return Choice(column, tuple(filter(None, _split(right[1:-1], ","))), False)
+
+
+def _masked(text: str) -> str:
+    """Of the same length, with nothing left of strings and quoted names."""
+    return _OPAQUE.sub(lambda match: "#" * len(match[0]), text)
+
+
+def _split(text: str, separator: str) -> Iterator[str]:
+    start = depth = 0
+    for mark in re.finditer(rf"([(\[{{])|([)\]}}])|{separator}", _masked(text), re.IGNORECASE):
+        depth += bool(mark[1]) - bool(mark[2])
+        if not depth and not mark[2]:
+            yield text[start : mark.start()].strip()
+            start = mark.end()
+    yield text[start:].strip()

@@ -1,0 +1,123 @@
+"""Several scripted nodes: who is asked, and what happens when one of them misbehaves."""
+
+import threading
+from contextlib import ExitStack
+
+import pytest
+
+import fastcass
+from fastcass._engine import roster
+from fastcass.errors import ClusterError
+from tests.support.epochs import flat
+from tests.support.scripted import ScriptedNode, ScriptedTable, error
+from tests.support.waiting import eventually
+
+ALL = list(range(5000))
+
+
+@pytest.fixture
+def nodes():
+    """Three nodes with four tokens each. Tests choose the replication factor."""
+    table = ScriptedTable.counting(5000)
+    tokens = [-(2**63) + 2**64 * step // 12 + 7 for step in range(12)]
+    with ExitStack() as stack:
+        ring = [stack.enter_context(ScriptedNode(table, tokens[i::3])) for i in range(3)]
+        for node in ring:
+            node.peers = [other for other in ring if other is not node]
+        yield ring
+
+
+def loader(nodes, replicas, hosts=None, **settings):
+    nodes[0].replication_factor = replicas
+    table = fastcass.Table("ks.t", "id", cluster=hosts or nodes[0].address)
+    return fastcass.Loader(table, 100, **settings)
+
+
+def warmed(nodes, replicas, **settings):
+    batches = loader(nodes, replicas, **settings)
+    eventually(lambda: flat(batches) and all(node.requests for node in nodes))
+    for node in nodes:
+        node.requests.clear()
+    return batches
+
+
+def test_load_is_spread_over_replicas_even_one_page_at_a_time(nodes):
+    batches = warmed(nodes, 3, concurrency=1, page_bytes=400)
+    for _ in range(2):
+        assert flat(batches) == ALL
+    total = sum(len(node.requests) for node in nodes)
+    assert all(len(node.requests) > total / 6 for node in nodes)
+
+
+def test_other_data_centres_are_left_alone(nodes):
+    nodes[2].datacenter = "far"
+    assert flat(loader(nodes, 3)) == ALL
+    assert nodes[2].accepted == 0
+    nodes[0].requests.clear()
+    assert flat(loader(nodes, 3, local_dc="far")) == ALL
+    assert nodes[0].requests == []
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_a_dead_node_changes_neither_rows_nor_order(nodes, replicas):
+    batches = iter(warmed(nodes, replicas, page_bytes=400, queue_bytes=20_000))
+    first = next(batches)
+    nodes[0].close()
+    assert flat([first, *batches]) == ALL
+
+
+def test_a_frozen_replica_is_overtaken_long_before_its_timeout(nodes):
+    batches = warmed(nodes, 2, page_bytes=400, request_timeout=3600)
+    thaw = threading.Event()
+    nodes[1].script = lambda request: not thaw.wait(600)
+    assert flat(batches) == ALL
+    thaw.set()
+    assert 0 < len(nodes[1].requests) <= 12 + 2  # Those in flight, and none since.
+
+
+def test_the_level_is_never_lowered(nodes):
+    batches = warmed(nodes, 3, consistency="all", request_timeout=0.2)
+    for node in nodes:
+        node.script = lambda request: error(0x1000, "Cannot achieve consistency level ALL")
+    with pytest.raises(ClusterError, match=r"level ALL.*never lowers"):
+        list(batches)
+    assert {request.consistency for node in nodes for request in node.requests} == {0x05}
+
+
+def test_one_forwarded_port_reads_a_whole_cluster(nodes):
+    with ScriptedNode(nodes[0].table) as nothing:
+        pass
+    for node in nodes:
+        node.announced_port = nothing.port
+    assert flat(loader(nodes, 1)) == ALL
+    assert nodes[1].accepted == nodes[2].accepted == 0
+
+
+def test_every_host_given_is_reached_where_it_was_given(nodes):
+    with ScriptedNode(nodes[0].table) as decoy:
+        nodes[1].announced_port = decoy.port
+        assert flat(loader(nodes, 1, hosts=[nodes[0].address, nodes[1].address])) == ALL
+        assert nodes[1].requests
+        assert decoy.accepted == 0
+
+
+def test_an_announced_address_that_leads_to_another_cluster_is_not_read(nodes, caplog):
+    with ScriptedNode(ScriptedTable.counting(77)) as stranger:
+        nodes[1].announced_port = stranger.port
+        assert flat(loader(nodes, 1)) == ALL
+        assert (stranger.accepted > 0, stranger.requests) == (True, [])
+    assert "another node answers" in caplog.text
+
+
+def test_a_replaced_node_is_found_after_a_failure(nodes, monkeypatch):
+    monkeypatch.setattr(roster, "_REFRESH_SECONDS", 0)
+    batches = warmed(nodes, 1)
+    with ScriptedNode(nodes[0].table, nodes[2].tokens) as heir:
+        nodes[0].peers, nodes[1].peers = [nodes[1], heir], [nodes[0], heir]
+
+        def die(request):
+            nodes[2].close()
+            raise ConnectionError
+
+        nodes[2].script = die
+        eventually(lambda: flat(batches) == ALL and heir.requests)
