@@ -1,5 +1,6 @@
 """`fastcass server start|stop|status`."""
 
+import json
 import os
 import signal
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from fastcass.local import LocalCassandra
+    from fastcass.local import LocalCassandra, LocalNode, ServerTLS
 
 _NOT_RUNNING_STATUS = 3  # As for `systemctl status`, and distinct from an error's 1.
 
@@ -26,6 +27,7 @@ _directory_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder for the data and the log.  [default: one for each user and port]",
 )
+_pem_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.group()
@@ -36,11 +38,43 @@ def server() -> None:
 @server.command()
 @_port_option
 @_directory_option
-@click.option("--heap", default="1G", show_default=True, help="The size of Java's heap.")
+@click.option("--nodes", default=1, show_default=True, help="How many nodes to run.")
+@click.option("--version", default="5.0", show_default=True, help="5.0, 4.1 or an exact release.")
+@click.option("--heap", default="1G", show_default=True, help="The size of each node's heap.")
+@click.option(
+    "--option",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="An entry of cassandra.yaml. VALUE is JSON or plain text. Repeatable.",
+)
 @click.option("--auth", is_flag=True, help="Require a password: FASTCASS_PASSWORD, or a prompt.")
-def start(port: int, directory: Path | None, heap: str, auth: bool) -> None:
+@click.option("--tls-cert", type=_pem_file, help="Require TLS, with this server certificate.")
+@click.option("--tls-key", type=_pem_file, help="The certificate's key, as unencrypted PKCS#8.")
+@click.option("--tls-client-ca", type=_pem_file, help="Require client certificates from this CA.")
+def start(
+    port: int,
+    directory: Path | None,
+    nodes: int,
+    version: str,
+    heap: str,
+    options: tuple[str, ...],
+    auth: bool,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
+) -> None:
     """Start the server and leave it running."""
-    local = _local_server(directory, port, heap=heap, password=_read_password() if auth else None)
+    local = _local_server(
+        directory,
+        port,
+        nodes=nodes,
+        version=version,
+        heap=heap,
+        options=dict(map(_parse_option, options)),
+        tls=_server_tls(tls_cert, tls_key, tls_client_ca),
+        password=_read_password() if auth else None,
+    )
     if not local.running:
         click.echo("Starting Cassandra...", err=True)
     with _termination_as_interrupt():
@@ -67,10 +101,10 @@ def stop(port: int, directory: Path | None) -> None:
 @_port_option
 @_directory_option
 def status(port: int, directory: Path | None) -> None:
-    """Say whether the server is running. The exit status is 3 if it is not."""
+    """Say whether the server is running. The exit status is 3 unless every node is."""
     local = _local_server(directory, port)
     click.echo(_describe(local))
-    if not local.running:
+    if not all(node.running for node in local.nodes):
         raise click.exceptions.Exit(_NOT_RUNNING_STATUS)
 
 
@@ -82,6 +116,26 @@ def _local_server(directory: Path | None, port: int, **options: Any) -> "LocalCa
     return LocalCassandra(directory=directory, port=port, **options)
 
 
+def _parse_option(text: str) -> tuple[str, object]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise click.UsageError(f"--option takes KEY=VALUE, not {text!r}.")
+    try:
+        return key, json.loads(value)
+    except ValueError:
+        return key, value
+
+
+def _server_tls(cert: Path | None, key: Path | None, client_ca: Path | None) -> "ServerTLS | None":
+    from fastcass.local import ServerTLS
+
+    if cert and key:
+        return ServerTLS(cert, key, client_ca)
+    if cert or key or client_ca:
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key.")
+    return None
+
+
 def _read_password() -> str:
     return os.environ.get("FASTCASS_PASSWORD") or str(
         click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
@@ -89,9 +143,13 @@ def _read_password() -> str:
 
 
 def _describe(local: "LocalCassandra") -> str:
-    if pid := local.pid:
-        return f"Cassandra is running at {local.address} (pid {pid}) in {local.directory}"
-    return f"Cassandra is not running in {local.directory}"
+    return "\n".join(map(_describe_node, local.nodes))
+
+
+def _describe_node(node: "LocalNode") -> str:
+    if pid := node.pid:
+        return f"Cassandra is running at {node.address} (pid {pid}) in {node.directory}"
+    return f"Cassandra is not running in {node.directory}"
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 from fastcass._extras import needs_extra
 
 with needs_extra("local"):
+    from fastcass.local._handle import LocalNode
     from fastcass.local._server import LocalCassandra
+    from fastcass.local._tls import ServerTLS
 
-__all__ = ["LocalCassandra"]
+__all__ = ["LocalCassandra", "LocalNode", "ServerTLS"]

@@ -2,11 +2,13 @@
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from fastcass.local._java import Java
-from fastcass.local._ports import LOOPBACK
+from fastcass.local._node import Node
+from fastcass.local._settings import Settings
+from fastcass.local._tls import TLSFolder
+from fastcass.local._tokens import DEFAULT_NUM_TOKENS, DEFAULT_PARTITIONER, initial_tokens
 
 # What a stock node sets, so that timings taken on this server mean something.
 _STOCK_JVM_OPTIONS = (
@@ -33,6 +35,15 @@ _LONE_NODE_OPTIONS = (
     "-Dcassandra.shutdown_announce_in_ms=0",
     "-Dcassandra.skip_wait_for_gossip_to_settle=0",
     "-Dcassandra.superuser_setup_delay_ms=0",
+)
+
+# Addresses and tokens are assigned here and cannot collide, and start-up watches gossip itself.
+_CLUSTER_NODE_OPTIONS = (
+    "-Dcassandra.allow_unsafe_join=true",
+    "-Dcassandra.ring_delay_ms=10000",
+    "-Dcassandra.shutdown_announce_in_ms=500",
+    "-Dcassandra.skip_wait_for_gossip_to_settle=0",
+    "-Dcassandra.superuser_setup_delay_ms=1000",
 )
 
 _EXPORTED_PACKAGES = (
@@ -74,23 +85,16 @@ _LOGBACK_XML = """\
 """
 
 
-@dataclass(frozen=True)
-class NodeSettings:
-    cql_port: int
-    storage_port: int
-    heap: str
-    needs_login: bool
-
-
 def prepare_launch(
-    directory: Path, settings: NodeSettings, java: Java, jars: list[Path]
+    node: Node, settings: Settings, tls: TLSFolder, java: Java, jars: list[Path]
 ) -> list[str]:
-    """Write the node's configuration under `directory` and return the command that runs it."""
-    generated = directory / "generated"
+    """Write the node's configuration in its folder and return the command that runs it."""
+    generated = node.directory / "generated"
     triggers = generated / "triggers"
     triggers.mkdir(parents=True, exist_ok=True)
     cassandra_yaml = generated / "cassandra.yaml"
-    cassandra_yaml.write_text(json.dumps(_server_options(settings), indent=2))  # JSON is YAML.
+    options = _server_options(node, settings, tls)
+    cassandra_yaml.write_text(json.dumps(options, indent=2))  # JSON is YAML.
     logback_xml = generated / "logback.xml"
     logback_xml.write_text(_LOGBACK_XML)
     return [
@@ -98,13 +102,12 @@ def prepare_launch(
         f"-Xms{settings.heap}",
         f"-Xmx{settings.heap}",
         *_STOCK_JVM_OPTIONS,
-        *_LONE_NODE_OPTIONS,
-        *(f"--add-exports={package}=ALL-UNNAMED" for package in _EXPORTED_PACKAGES),
-        *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED_PACKAGES),
+        *_gossip_options(settings.nodes),
+        *_module_options(java),
         *(f"-javaagent:{jar}" for jar in jars if jar.name.startswith("jamm-")),
         "-Dcassandra-foreground=yes",  # Without it, Cassandra closes standard output.
         f"-Dcassandra.config={cassandra_yaml.as_uri()}",
-        f"-Dcassandra.storagedir={directory / 'storage'}",
+        f"-Dcassandra.storagedir={node.directory / 'storage'}",
         f"-Dcassandra.triggers_dir={triggers}",
         f"-Dlogback.configurationFile={logback_xml}",
         "-classpath",
@@ -113,26 +116,36 @@ def prepare_launch(
     ]
 
 
-def _server_options(settings: NodeSettings) -> dict[str, object]:
+def _gossip_options(nodes: int) -> tuple[str, ...]:
+    if nodes == 1:
+        return _LONE_NODE_OPTIONS
+    # With roles on every node, logins outlast the loss of one. The readiness check needs it too.
+    return (*_CLUSTER_NODE_OPTIONS, f"-Dcassandra.system_auth.default_rf={nodes}")
+
+
+def _module_options(java: Java) -> list[str]:
+    if java.version == 8:  # It has no modules.
+        return []
+    return [
+        *(f"--add-exports={package}=ALL-UNNAMED" for package in _EXPORTED_PACKAGES),
+        *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED_PACKAGES),
+    ]
+
+
+def _server_options(node: Node, settings: Settings, tls: TLSFolder) -> dict[str, object]:
     options: dict[str, object] = {
         "cluster_name": "fastcass local",
-        "listen_address": LOOPBACK,
-        "rpc_address": LOOPBACK,
-        "native_transport_port": settings.cql_port,
-        "storage_port": settings.storage_port,
-        "seed_provider": [
-            {
-                "class_name": "org.apache.cassandra.locator.SimpleSeedProvider",
-                "parameters": [{"seeds": LOOPBACK}],
-            }
-        ],
         "endpoint_snitch": "SimpleSnitch",
-        "partitioner": "org.apache.cassandra.dht.Murmur3Partitioner",
-        "num_tokens": 16,
+        "partitioner": DEFAULT_PARTITIONER,
+        "num_tokens": DEFAULT_NUM_TOKENS,
         "commitlog_sync": "periodic",
         "commitlog_sync_period": "10s",
         "auto_snapshot": False,
+        "materialized_views_enabled": True,
     }
+    if settings.nodes > 1:
+        tokens = initial_tokens(node.index, settings.nodes, settings.options)
+        options |= {"auto_bootstrap": False, "initial_token": ",".join(tokens)}
     if settings.needs_login:
         options |= {
             "authenticator": "PasswordAuthenticator",
@@ -140,4 +153,20 @@ def _server_options(settings: NodeSettings) -> dict[str, object]:
             # Uncached, so that a changed password counts from the next login.
             "credentials_validity": "0ms",
         }
-    return options
+    if settings.tls_digest:
+        options["client_encryption_options"] = tls.encryption_options(
+            needs_client_certificate=settings.needs_client_certificate
+        )
+    network = {
+        "listen_address": node.host,
+        "rpc_address": node.host,
+        "native_transport_port": settings.cql_port,
+        "storage_port": settings.storage_port,
+        "seed_provider": [
+            {
+                "class_name": "org.apache.cassandra.locator.SimpleSeedProvider",
+                "parameters": [{"seeds": ",".join(settings.hosts)}],
+            }
+        ],
+    }
+    return options | settings.options | network

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fastcass.errors import LocalServerError
-
-SUPPORTED_VERSIONS = (11, 17)
+from fastcass.local._versions import Line
 
 _VERSION = re.compile(r'version "(?:1\.)?(\d+)')  # Java 8 calls itself "1.8.0".
 
@@ -20,30 +19,29 @@ class Java:
     version: int
 
 
-def find_java() -> Java:
-    """Return the first suitable Java, looking at JAVA_HOME and then at PATH."""
+def find_java(line: Line) -> Java:
+    """Return the first suitable Java, looking at FASTCASS_JAVA_HOME, JAVA_HOME, then PATH."""
     findings = []
     for source, executable in _candidates():
         version = _major_version(executable)
         if version is None:
             findings.append(f"{executable} (from {source}) is not a working Java")
-        elif version not in SUPPORTED_VERSIONS:
+        elif version not in line.java_versions:
             findings.append(f"{executable} (from {source}) is Java {version}")
         else:
             return Java(executable, version)
     found = ", and ".join(findings) or "JAVA_HOME is not set and there is no `java` on PATH"
-    supported = " or ".join(map(str, SUPPORTED_VERSIONS))
+    supported = " or ".join(map(str, line.java_versions))
     raise LocalServerError(
-        f"Cassandra needs Java {supported}, but {found}. Install Java 17 (Debian and Ubuntu: "
-        "`apt install openjdk-17-jre-headless`; macOS: `brew install openjdk@17`) "
-        "and point JAVA_HOME at it."
+        f"Cassandra {line.name} needs Java {supported}, but {found}. {line.java_remedy}"
     )
 
 
 def _candidates() -> list[tuple[str, Path]]:
     candidates = []
-    if home := os.environ.get("JAVA_HOME"):
-        candidates.append(("JAVA_HOME", Path(home, "bin", "java").absolute()))
+    for variable in ("FASTCASS_JAVA_HOME", "JAVA_HOME"):
+        if home := os.environ.get(variable):
+            candidates.append((variable, Path(home, "bin", "java").absolute()))
     if on_path := shutil.which("java"):
         candidates.append(("PATH", Path(on_path).absolute()))
     return candidates

@@ -1,7 +1,9 @@
 """Logs in to a local node, and gives a new one its password."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from cassandra import DriverException
@@ -13,23 +15,34 @@ from cassandra.cluster import (
     NoHostAvailable,
     Session,
 )
-from cassandra.policies import RoundRobinPolicy
+from cassandra.policies import WhiteListRoundRobinPolicy
 
 from fastcass.errors import AuthenticationError, ClusterError, LocalServerError
-from fastcass.local._ports import LOOPBACK
 
 USERNAME = "cassandra"
+NOT_READY = (AuthenticationError, ClusterError, DriverException, NoHostAvailable)
 
 _FACTORY_PASSWORD = "cassandra"
 _TIMEOUT_SECONDS = 120
 
 
+@dataclass(frozen=True)
+class Endpoint:
+    """The nodes to talk to. A session leaves all others alone, as they may be frozen."""
+
+    hosts: tuple[str, ...]
+    port: int
+    tls: ssl.SSLContext | None
+
+
 @contextmanager
-def open_session(port: int, password: str | None) -> Iterator[Session]:
-    profile = ExecutionProfile(RoundRobinPolicy(), request_timeout=_TIMEOUT_SECONDS)
+def open_session(endpoint: Endpoint, password: str | None) -> Iterator[Session]:
+    policy = WhiteListRoundRobinPolicy(endpoint.hosts)
+    profile = ExecutionProfile(policy, request_timeout=_TIMEOUT_SECONDS)
     with Cluster(
-        [LOOPBACK],
-        port=port,
+        list(endpoint.hosts),
+        port=endpoint.port,
+        ssl_context=endpoint.tls,
         protocol_version=4,
         auth_provider=None if password is None else PlainTextAuthProvider(USERNAME, password),
         execution_profiles={EXEC_PROFILE_DEFAULT: profile},
@@ -37,7 +50,7 @@ def open_session(port: int, password: str | None) -> Iterator[Session]:
         control_connection_timeout=_TIMEOUT_SECONDS,
     ) as cluster:
         try:
-            session = cluster.connect()
+            session = cluster.connect(wait_for_all_pools=True)
         except NoHostAvailable as error:
             reason = "; ".join(map(str, error.errors.values()))
             # The driver has one error type for a wrong password and for a login that came early.
@@ -45,20 +58,21 @@ def open_session(port: int, password: str | None) -> Iterator[Session]:
                 raise AuthenticationError(
                     f"The local server refused the password of user {USERNAME!r}."
                 ) from None
-            raise ClusterError(f"Could not connect to {LOOPBACK}:{port}: {reason}") from error
+            address = f"{endpoint.hosts[0]}:{endpoint.port}"
+            raise ClusterError(f"Could not connect to {address}: {reason}") from error
         yield session
 
 
-def answers(directory: Path, port: int, password: str | None) -> bool:
+def answers(directory: Path, endpoint: Endpoint, password: str | None) -> bool:
     """Tell whether a query succeeds with `password`, first setting it if the folder has none.
 
     False means "not yet". A password that will never work raises.
     """
     password_was_set = directory / "password-was-set"
     if password is not None and not password_was_set.exists():
-        _replace_factory_password(port, password)
+        _replace_factory_password(endpoint, password)
     try:
-        with open_session(port, password) as session:
+        with open_session(endpoint, password) as session:
             session.execute("SELECT release_version FROM system.local")
     except AuthenticationError:
         if not password_was_set.exists():
@@ -67,17 +81,17 @@ def answers(directory: Path, port: int, password: str | None) -> bool:
             f"Wrong password for user {USERNAME!r}. The data in {directory} keeps the password "
             "that it was first given. Use that one, or delete the folder to start afresh."
         ) from None
-    except (ClusterError, DriverException, NoHostAvailable):
+    except NOT_READY:
         return False
     if password is not None:
         password_was_set.touch()
     return True
 
 
-def _replace_factory_password(port: int, password: str) -> None:
+def _replace_factory_password(endpoint: Endpoint, password: str) -> None:
     try:
-        with open_session(port, _FACTORY_PASSWORD) as session:
+        with open_session(endpoint, _FACTORY_PASSWORD) as session:
             session.execute(f"ALTER ROLE {USERNAME} WITH PASSWORD = %s", [password])
-    except (ClusterError, DriverException, NoHostAvailable):
+    except NOT_READY:
         # Too early, or an interrupted start has replaced it already. The next login tells which.
         return

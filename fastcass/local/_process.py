@@ -56,6 +56,14 @@ class Process:
     def alive(self) -> bool:
         return self._find() is not None
 
+    @property
+    def frozen(self) -> bool:
+        """Whether a signal such as SIGSTOP has suspended the process."""
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if found := self._find():
+                return found.status() == psutil.STATUS_STOPPED
+        return False
+
     def listens_on(self, port: int) -> bool:
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # Either, while it exits.
             if found := self._find():
@@ -65,10 +73,14 @@ class Process:
                 )
         return False
 
+    def ask_to_stop(self) -> None:
+        self._signal(signal.SIGTERM)
+        self._signal(signal.SIGCONT)  # A frozen process acts on no signal but SIGKILL.
+
     def stop(self, grace_seconds: float) -> None:
         """Ask the process to end. Kill it if it takes too long or the wait is interrupted."""
         try:
-            self._signal(signal.SIGTERM)
+            self.ask_to_stop()
             self._wait(grace_seconds)
         finally:
             self._signal(signal.SIGKILL)

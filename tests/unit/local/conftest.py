@@ -2,12 +2,22 @@ import sys
 
 import pytest
 
+from fastcass.local import LocalCassandra
+
+LISTEN = """
+import json, socket
+options = json.load(open("generated/cassandra.yaml"))
+listener = socket.create_server((options["rpc_address"], options["native_transport_port"]))
+time.sleep(300)
+"""
+
 
 @pytest.fixture(autouse=True)
 def _private_folders(tmp_path, monkeypatch):
     """Keep every test away from the user's data, jar cache and temporary folder."""
     monkeypatch.setattr("fastcass.local._server.user_data_path", lambda _: tmp_path / "data")
     monkeypatch.setattr("fastcass.local._jars.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.delenv("FASTCASS_JAVA_HOME", raising=False)
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
 
@@ -42,3 +52,17 @@ def fake_cassandra(fake_java, tmp_path, monkeypatch):
         monkeypatch.setenv("JAVA_HOME", str(fake_java("17.0.1", body)))
 
     return install
+
+
+@pytest.fixture
+def listening(fake_cassandra, monkeypatch):
+    """Nodes that open their CQL port, and count as ready once they have."""
+    fake_cassandra(LISTEN)
+    monkeypatch.setattr("fastcass.local._startup.answers", lambda *_: True)
+    monkeypatch.setattr("fastcass.local._startup.all_see_each_other", lambda *_: True)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    yield tmp_path / "server"
+    LocalCassandra(directory=tmp_path / "server", port=0).stop()

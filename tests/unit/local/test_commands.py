@@ -68,8 +68,8 @@ def test_terminated_start_takes_its_server_down(fake_cassandra, tmp_path):
     )
     program = (
         "from fastcass.cli import main\n"
-        "from fastcass.local import _server\n"
-        "_server.cassandra_jars = lambda _: []\n"
+        "from fastcass.local import _startup\n"
+        "_startup.cassandra_jars = lambda _: []\n"
         "main()"
     )
     result = run_python(program, "server", "start", "--port", "0", "--directory", tmp_path)

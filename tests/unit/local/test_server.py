@@ -12,29 +12,10 @@ import pytest
 from fastcass.errors import ConfigError, LocalServerError
 from fastcass.local import LocalCassandra
 
-LISTEN = """
-import json, socket
-port = json.load(open("generated/cassandra.yaml"))["native_transport_port"]
-listener = socket.create_server(("127.0.0.1", port))
-time.sleep(300)
-"""
-
 CRASH = """
 print("INFO  routine\\n" * 20 + "ERROR the disk is full\\n" + "\\tat a.Frame\\n" * 20)
 sys.exit(1)
 """
-
-
-@pytest.fixture
-def listening(fake_cassandra, monkeypatch):
-    fake_cassandra(LISTEN)
-    monkeypatch.setattr("fastcass.local._server.answers", lambda *_: True)
-
-
-@pytest.fixture
-def folder(tmp_path):
-    yield tmp_path / "server"
-    LocalCassandra(directory=tmp_path / "server", port=0).stop()
 
 
 @pytest.mark.parametrize(
@@ -81,8 +62,7 @@ def test_start_that_times_out_leaves_no_process(fake_cassandra, folder, monkeypa
     assert not live_processes(set(psutil.Process().children()) - before)
 
 
-def test_interrupted_start_leaves_no_process(fake_cassandra, folder, monkeypatch):
-    fake_cassandra(LISTEN)
+def test_interrupted_start_leaves_no_process(listening, folder, monkeypatch):
     server = LocalCassandra(directory=folder, port=0)
     started = []
 
@@ -90,7 +70,7 @@ def test_interrupted_start_leaves_no_process(fake_cassandra, folder, monkeypatch
         started.append(psutil.Process(server.pid))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastcass.local._server.answers", interrupt)
+    monkeypatch.setattr("fastcass.local._startup.answers", interrupt)
     with pytest.raises(KeyboardInterrupt):
         server.start()
     assert len(started) == 1
@@ -135,14 +115,13 @@ def test_temporary_folder_goes_with_its_server(listening):
     assert not directory.exists()
 
 
-def test_temporary_server_ends_with_python(fake_cassandra, tmp_path, monkeypatch):
-    fake_cassandra(LISTEN)
+def test_temporary_server_ends_with_python(listening, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     program = (
-        "from fastcass.local import _server\n"
-        "_server.answers = lambda *_: True\n"
-        "_server.cassandra_jars = lambda _: []\n"
-        "print(_server.LocalCassandra(port=0).start().pid)"
+        "from fastcass.local import LocalCassandra, _startup\n"
+        "_startup.answers = lambda *_: True\n"
+        "_startup.cassandra_jars = lambda _: []\n"
+        "print(LocalCassandra(port=0).start().pid)"
     )
     pid = int(subprocess.check_output([sys.executable, "-c", program]))
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -1,0 +1,71 @@
+"""A server's folder: its nodes, and the settings that they share.
+
+The first node lives in the folder itself and the others in `node-2`, `node-3` and so on. Whoever
+launches or stops any node holds `lock()`; looking needs no lock.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock
+
+from fastcass.errors import LocalServerError
+from fastcass.local._login import Endpoint
+from fastcass.local._node import Node
+from fastcass.local._settings import Settings
+from fastcass.local._tls import TLSFolder
+
+
+class ServerFolder:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.tls = TLSFolder(directory / "tls")
+        self._record = directory / "server.json"
+
+    def lock(self) -> FileLock:
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return FileLock(self.directory / "launch.lock")
+
+    def settings(self) -> Settings | None:
+        """The settings of the latest start, or None if there has been none."""
+        try:
+            return Settings(**json.loads(self._record.read_text()))
+        except (FileNotFoundError, NotADirectoryError):
+            launch = self.node(0).running()
+            return launch.settings if launch else None
+        except (OSError, ValueError, TypeError) as error:
+            raise LocalServerError(
+                f"The server's record {self._record} is unreadable ({error}). "
+                "End any Java process that runs there, and delete the folder."
+            ) from error
+
+    def remember(self, settings: Settings) -> None:
+        draft = self._record.with_suffix(".partial")
+        draft.write_text(json.dumps(asdict(settings)))
+        draft.replace(self._record)
+
+    def node(self, index: int) -> Node:
+        return Node(self.directory / f"node-{index + 1}" if index else self.directory, index)
+
+    def nodes(self) -> list[Node]:
+        settings = self.settings()
+        return [self.node(index) for index in range(settings.nodes if settings else 0)]
+
+    def running(self) -> Settings | None:
+        """The server's settings, if any of its nodes runs."""
+        return self.settings() if any(node.running() for node in self.nodes()) else None
+
+    def endpoint(self, settings: Settings, hosts: Iterable[str]) -> Endpoint:
+        tls = self.tls.client_context() if settings.tls_digest else None
+        return Endpoint(tuple(hosts), settings.cql_port, tls)
+
+    def stop(self, nodes: Iterable[Node]) -> None:
+        """Shut `nodes` down side by side. One that fails to stop does not spare the others."""
+        with ExitStack() as waits:
+            for node in nodes:
+                if launch := node.running():
+                    waits.callback(node.stop, launch)
+                    launch.process.ask_to_stop()
