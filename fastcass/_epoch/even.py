@@ -30,9 +30,6 @@ class Exchange(Protocol):
     def leave(self, message: Any) -> None:
         """Send a message for the next round, and wait for nobody."""
 
-    def finish(self) -> None:
-        """All ranks have seen the last round."""
-
 
 class Report(NamedTuple):
     reader: int
@@ -42,6 +39,10 @@ class Report(NamedTuple):
     ended: bool = False  # No more own batches will come.
     failure: str | None = None  # What follows the batches held.
     places: list[tuple[Json, list[int]]] | None = None  # Each window, and each batch's end in it.
+
+    @property
+    def is_done(self) -> bool:
+        return self.ended and not self.own
 
 
 class EvenSteps:
@@ -56,19 +57,23 @@ class EvenSteps:
     def run(
         self, own: Iterator[Cut], padding: Iterator[Cut], decode: Callable[[Cut], Decoded]
     ) -> Iterator[Decoded]:
-        wanted, taken, concluded = 1, self._progress.first_step, False
+        wanted, taken, expected = 1, self._progress.first_step, True
         try:
             while True:
                 self._fill(own, padding, decode, wanted)
                 reports = [Report(*report) for report in self._exchange.swap(self._report())]
-                concluded = True
-                granted = self._conclude(reports, taken)
-                if granted is None:
-                    break
-                concluded = False
+                expected = False  # If the epoch ends or fails here, it does so on every rank.
+                self._check(reports, taken)
+                if all(report.is_done for report in reports):
+                    return
+                expected = True
+                if self._mode == "drop" and any(report.is_done for report in reports):
+                    self._drop_the_rest(own)
+                    continue  # One more round, in which all hear of a failure to count.
                 self._must_pad |= self._ended and any(
                     other.own > self._own or not other.ended for other in reports
                 )
+                granted = _granted(reports)
                 for index in range(granted):
                     decoded = self._held.popleft()
                     decoded.step.peers = partial(_places_at, reports, index)
@@ -76,18 +81,11 @@ class EvenSteps:
                 self._own = max(self._own - granted, 0)
                 taken, wanted = taken + granted, min(4 * wanted, _MOST_BATCHES_HELD)
         finally:
-            if concluded:
-                self._exchange.finish()
-            else:
+            if expected:
                 reason = "its loop ended early. Let all ranks break at one step, or use even=None"
                 self._exchange.leave(
                     Report(self._progress.shard.reader, self._terms, failure=reason)
                 )
-        if self._mode == "drop":  # The rest is read, but not decoded, so that the count is true.
-            left = [decoded.step for decoded in self._held]
-            self._progress.meter.dropped_rows += sum(step.rows for step in left) + sum(
-                step.rows for _, step in own
-            )
 
     def _fill(
         self,
@@ -111,6 +109,18 @@ class EvenSteps:
         except Exception as error:
             self._failure = error
 
+    def _drop_the_rest(self, own: Iterator[Cut]) -> None:
+        """It is read, but not decoded, so that the count is true."""
+        rows = sum(decoded.step.rows for decoded in self._held)
+        self._held.clear()
+        self._own, self._ended = 0, True
+        try:
+            if not self._failure:
+                rows += sum(step.rows for _, step in own)
+        except Exception as error:
+            self._failure = error
+        self._progress.meter.dropped_rows += rows
+
     def _report(self) -> Report:
         steps = (decoded.step for decoded in self._held)
         places = [
@@ -121,8 +131,8 @@ class EvenSteps:
         reader = self._progress.shard.reader
         return Report(reader, self._terms, len(self._held), self._own, self._ended, failure, places)
 
-    def _conclude(self, reports: list[Report], taken: int) -> int | None:
-        """How many steps to take, which may be none for now. None ends the epoch."""
+    def _check(self, reports: list[Report], taken: int) -> None:
+        """Raises on every rank or on none."""
         if self._failure and not self._held:
             raise self._failure
         for rank, report in enumerate(reports):
@@ -134,20 +144,17 @@ class EvenSteps:
                         f"{name} is {reports[0].terms[name]!r} on rank 0 and {value!r} on rank "
                         f"{rank}. Give all ranks the same arguments, epoch and state."
                     )
-        done = [rank for rank, report in enumerate(reports) if report.ended and not report.own]
-        if len(done) == len(reports):
-            return None
-        if done and self._mode == "drop":
-            if not taken:
-                raise RankError(
-                    f"Rank {done[0]} has no batch, so even='drop' would leave every rank without "
-                    "one. Use even='pad', fewer ranks, or a sharding that gives it rows."
-                )
-            return None
-        granted = min(report.held for report in reports)
-        if all(report.ended for report in reports):
-            return min(granted, max(report.own for report in reports))
-        return granted
+        empty = [rank for rank, report in enumerate(reports) if report.is_done]
+        if self._mode == "drop" and not taken and 0 < len(empty) < len(reports):
+            raise RankError(
+                f"Rank {empty[0]} has no batch, so even='drop' would leave every rank without "
+                "one. Use even='pad', fewer ranks, or a sharding that gives it rows."
+            )
+
+
+def _granted(reports: list[Report]) -> int:
+    """How many steps to take now, which may be none. No step is padding on every rank."""
+    return min(min(report.held for report in reports), max(report.own for report in reports))
 
 
 def _places_at(reports: list[Report], index: int) -> dict[int, tuple[Json, int]]:

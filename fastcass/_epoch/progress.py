@@ -34,6 +34,11 @@ class Progress:
         elif own := resumed.positions[shard.reader]:
             self.first_step, self._was_finished = own.steps, not own.runs
 
+    @property
+    def steps(self) -> int:
+        """Batches delivered in this epoch, with those before a resume."""
+        return self.first_step + self.meter.batches
+
     def steps_left(self, steps_per_epoch: int | None) -> int | None:
         if steps_per_epoch is None:
             return None
@@ -51,7 +56,7 @@ class Progress:
 
     def state(self, reads: Json, steps: int | None) -> Json:
         """After `steps` batches of this epoch, or after the last one delivered."""
-        now = self.first_step + self.meter.batches
+        now = self.steps
         back = 0 if steps is None else now - steps
         if back == self.meter.batches:
             return starting_state(reads, self.epoch, self.shard, self.resumed)
@@ -64,7 +69,7 @@ class Progress:
         return checkpoint.dump(reads, self.epoch, self.shard.readers, positions)
 
     def _positions(self, back: int) -> Positions:
-        step, steps = self.recent[-1 - back], self.first_step + self.meter.batches - back
+        step, steps = self.recent[-1 - back], self.steps - back
         places = (
             step.peers() if step.peers else {self.shard.reader: (step.window.position, step.given)}
         )

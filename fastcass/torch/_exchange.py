@@ -1,7 +1,9 @@
 """Messages between ranks, through the process group's store.
 
 The store needs no group of its own, never touches the training's collectives, and lets a rank
-leave a message without waiting for anyone.
+leave a message without waiting for anyone. A round has three keys, however many ranks there are:
+the messages, a count of the ranks that have sent theirs, and a count of those that are done with
+the round. The last of these deletes all three.
 """
 
 import json
@@ -28,60 +30,54 @@ def in_process_group() -> bool:
 
 class StoreExchange:
     def __init__(self, topic: str) -> None:
-        world: Any = dist.group.WORLD
-        self._store = world.get_group_store()
+        self._store: Any = dist.distributed_c10d._get_default_store()
         self._rank, self._size, self._pid = dist.get_rank(), dist.get_world_size(), os.getpid()
         _epochs[topic] += 1
         # A store can outlive a job that torchrun restarts.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self._prefix = f"fastcass/{attempt}/{topic}/{_epochs[topic]}"
         self._round = 0
-        self._sent: list[str] = []
 
     def swap(self, message: Any) -> list[Any]:
-        keys = [f"{self._prefix}/{self._round}/{rank}" for rank in range(self._size)]
-        seconds = self._store.timeout.total_seconds()
+        store, seconds = self._store, self._store.timeout.total_seconds()
         try:
-            self._send(message)
-            if not _poll(lambda: self._store.check(keys), seconds):
-                absent = [rank for rank, key in enumerate(keys) if not self._store.check([key])]
+            key = self._send(message)
+            try:
+                _poll(lambda: store.add(f"{key}/sent", 0) == self._size, seconds)
+                by_rank = dict(map(json.loads, store.get(key).splitlines()))
+            finally:
+                self._release(key)
+            if absent := [rank for rank in range(self._size) if rank not in by_rank]:
                 raise RankError(
                     f"Rank {absent[0]} has not asked for its batches within {seconds:g} s. Every "
                     "rank must iterate this loader. For one rank alone, pass world_size=1."
                 )
-            messages = [json.loads(text) for text in self._store.multi_get(keys)]
-            # Everyone has reached this round, so everyone has read the earlier ones.
-            while len(self._sent) > 1:
-                self._store.delete_key(self._sent.pop(0))
+            if self._rank == 0:  # It may host the store, so it must not exit before all have read.
+                _poll(lambda: not store.check([key]), _FAREWELL_SECONDS)
         except RuntimeError as error:
             raise RankError(f"The other ranks are gone ({error}). See their logs.") from None
-        return messages
+        return [by_rank[rank] for rank in range(self._size)]
 
     def leave(self, message: Any) -> None:
         if self._pid == os.getpid():
             with suppress(RuntimeError):  # The job may be shutting down.
-                self._send(message)
+                self._release(self._send(message))
 
-    def finish(self) -> None:
-        """Rank 0 may host the store, so it must not exit until the others have read the end."""
-        key = f"{self._prefix}/finished"
-        with suppress(RuntimeError):
-            self._store.add(key, 1)
-            if self._rank == 0:
-                _poll(lambda: self._store.add(key, 0) >= self._size, _FAREWELL_SECONDS)
-
-    def _send(self, message: Any) -> None:
-        self._sent.append(f"{self._prefix}/{self._round}/{self._rank}")
+    def _send(self, message: Any) -> str:
+        key = f"{self._prefix}/{self._round}"
         self._round += 1
-        self._store.set(self._sent[-1], json.dumps(message))
+        self._store.append(key, json.dumps([self._rank, message]) + "\n")
+        self._store.add(f"{key}/sent", 1)
+        return key
+
+    def _release(self, key: str) -> None:
+        if self._store.add(f"{key}/done", 1) == self._size:
+            for name in (f"{key}/sent", f"{key}/done", key):  # Rank 0 waits for the last.
+                self._store.delete_key(name)
 
 
-def _poll(condition: Callable[[], bool], seconds: float) -> bool:
-    """The store's own wait would not let Ctrl-C through."""
+def _poll(condition: Callable[[], bool], seconds: float) -> None:
+    """Return when it holds, or time is up. The store's own wait would not let Ctrl-C through."""
     started = time.monotonic()
-    while not condition():
-        waited = time.monotonic() - started
-        if waited > seconds:
-            return False
+    while not condition() and (waited := time.monotonic() - started) < seconds:
         time.sleep(min(max(waited / 8, 0.0002), 0.1))
-    return True
