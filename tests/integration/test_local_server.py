@@ -18,6 +18,8 @@ from fastcass.local import LocalCassandra
 from tests.support.certificates import SERVER_NAME, write_certificates
 
 PASSWORD = "it's 100% sécret"
+# Read on import, because each test starts without the shell's FASTCASS_ variables.
+CHOSEN_JAVA_HOME = os.environ.get("FASTCASS_JAVA_HOME", "")
 
 
 @pytest.fixture
@@ -146,7 +148,8 @@ def answers_over_tls(server, certificates, identity=None):
 
 
 @pytest.mark.slow
-def test_cassandra_4_1_with_random_partitioner_and_tls(folder, tmp_path):
+def test_cassandra_4_1_with_random_partitioner_and_tls(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTCASS_JAVA_HOME", CHOSEN_JAVA_HOME)
     certificates = write_certificates(tmp_path)
     server = LocalCassandra(
         directory=folder,

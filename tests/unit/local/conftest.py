@@ -17,7 +17,6 @@ def _private_folders(tmp_path, monkeypatch):
     """Keep every test away from the user's data, jar cache and temporary folder."""
     monkeypatch.setattr("fastcass.local._server.user_data_path", lambda _: tmp_path / "data")
     monkeypatch.setattr("fastcass.local._jars.user_cache_path", lambda _: tmp_path / "cache")
-    monkeypatch.delenv("FASTCASS_JAVA_HOME", raising=False)
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
 
