@@ -10,7 +10,8 @@ from fastcass._table import Table
 from fastcass.errors import ConfigError
 from fastcass.torch._iterable import CassandraIterableDataset
 
-_CONTROLS = ("stats", "set_epoch", "state_dict", "load_state_dict")
+# A trainer that makes a loader again from its attributes passes one of these.
+_DEFAULT_COLLATE_FNS = (None, torch.utils.data.default_collate, torch.utils.data.default_convert)
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -57,7 +58,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                     "A scan takes no sampler. It shards itself by the process group, as a "
                     "DistributedSampler would, and shuffle=True gives a new order in each epoch."
                 )
-            if collate_fn is not None:
+            if collate_fn not in _DEFAULT_COLLATE_FNS:
                 raise ConfigError("A scan decodes whole batches, and takes no collate_fn.")
             if generator is not None:
                 options.setdefault("seed", generator.initial_seed())
@@ -95,12 +96,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self._even = _parse.argument("even", even, _parse.optional(_parse.one_of(["pad", "drop"])))
+        self.even = _parse.argument("even", even, _parse.optional(_parse.one_of(["pad", "drop"])))
         if isinstance(dataset, CassandraIterableDataset):
-            self.sampler.set_epoch = dataset.set_epoch  # type: ignore[attr-defined]  # Trainers call it.
+            self._meet_trainers(dataset)
 
     def __iter__(self) -> Any:
-        return self._scan._epoch(self._even) if self._scans else super().__iter__()
+        return self._scan._epoch(self.even) if self._scans else super().__iter__()
 
     def __len__(self) -> int:
         return len(self._scan) if self._scans else super().__len__()
@@ -120,9 +121,19 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def __getattr__(self, name: str) -> Any:
         """A scan's controls are the loader's. Trainers look for them, so others must lack them."""
-        if name in _CONTROLS and self._scans:
+        if name in ("stats", "set_epoch") and self._scans:
             return getattr(self.dataset, name)
+        if name in ("state_dict", "load_state_dict") and self._scans:
+            raise AttributeError(f"A loader with in_order=False has no {name}. Leave in_order out.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _meet_trainers(self, scan: CassandraIterableDataset) -> None:
+        self.sampler.set_epoch = scan.set_epoch  # type: ignore[attr-defined]
+        # Accelerate would make its own loader from the dataset, and shard this rank's shard again.
+        self._is_accelerate_prepared = True
+        if scan._feed.options.in_order:
+            # Lightning checks against a protocol, which does not see what `__getattr__` gives.
+            self.state_dict, self.load_state_dict = scan.state_dict, scan.load_state_dict
 
     @property
     def _scans(self) -> bool:

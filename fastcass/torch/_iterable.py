@@ -107,6 +107,8 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         self._find_shard()
         if self._worker_epochs.in_use and not self._in_worker:
             raise StateError(_STATE_IS_IN_WORKERS)
+        if self._in_worker and steps is None and (latest := self._feed.schedule.latest):
+            steps = latest.steps  # A worker that is done stays in the epoch that others are in.
         return super().state_dict(steps=steps)
 
     def load_state_dict(
@@ -125,6 +127,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         feed = self._feed
         if self._in_worker:
             feed.schedule.set_epoch(self._worker_epochs.take(feed.shard.worker))
+            feed.schedule.latest = None
         else:
             self._worker_epochs.in_use = False
         if self._slabs is None:
@@ -144,6 +147,11 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
                     stacklevel=3,
                 )
         return EpochIterator(feed.batches(self._slabs))
+
+    def _default_to(self, device: torch.device) -> None:
+        """Deliver batches there, unless the user has named a device."""
+        if self._device is None and device.type != "cpu":
+            self._device, self._slabs = device, None
 
     def _arguments(self) -> dict[str, Any]:
         """The keywords that would make this dataset again."""

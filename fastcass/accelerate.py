@@ -1,0 +1,88 @@
+"""Device placement, checkpoints and gradient accumulation under Accelerate."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from fastcass._extras import needs_extra as _needs_extra
+from fastcass.errors import ConfigError
+
+with _needs_extra("accelerate"):
+    from accelerate import Accelerator
+
+    from fastcass.torch import DataLoader
+
+__all__ = ["prepare"]
+
+_END = object()
+
+
+def prepare(accelerator: Accelerator, loader: DataLoader) -> "_PreparedLoader":
+    """Use in place of `accelerator.prepare(loader)`, and iterate over what it returns.
+
+    Batches arrive on the accelerator's device, `save_state` and `load_state` cover the position,
+    and gradient accumulation syncs on the last batch of each epoch.
+    """
+    if not isinstance(loader, DataLoader) or not loader._scans:
+        raise ConfigError(
+            f"This {type(loader).__name__} is not a fastcass.torch.DataLoader that scans a table. "
+            "Pass it to accelerator.prepare() instead."
+        )
+    if accelerator.device_placement:
+        loader._scan._default_to(accelerator.device)
+    prepared = _PreparedLoader(accelerator, loader)
+    if hasattr(loader, "state_dict"):
+        accelerator.register_for_checkpointing(prepared)
+    return prepared
+
+
+class _PreparedLoader:
+    """Reads one batch ahead, to know which is the last. Other attributes are the loader's."""
+
+    def __init__(self, accelerator: Accelerator, loader: DataLoader) -> None:
+        self._loader, self._gradient_state = loader, accelerator.gradient_state
+        self._steps: int | None = None  # Batches given in an epoch that has not ended.
+        # Accelerate reads these two. The remainder of -1 says that the row count is unknown.
+        self.end_of_dataloader, self.remainder = False, -1
+
+    def __iter__(self) -> Iterator[Any]:
+        self.end_of_dataloader, self._steps = False, None
+        self._gradient_state._add_dataloader(self)
+        try:
+            with closing(iter(self._loader)) as batches:
+                ahead = next(batches, _END)
+                progress = self._loader._scan._feed.schedule.latest
+                assert progress is not None
+                self._steps = steps = progress.first_step
+                while ahead is not _END:
+                    batch, ahead = ahead, next(batches, _END)
+                    self.end_of_dataloader = ahead is _END
+                    self._steps = steps = steps + 1
+                    yield batch
+            self._steps = None
+        finally:
+            self._gradient_state._remove_dataloader(self)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(super().__getattribute__("_loader"), name)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+        if epoch != self._loader.stats.epoch:
+            self._steps = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch given, and not after the one read ahead."""
+        return self._loader.state_dict(steps=self._steps)
+
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, strict: bool = True
+    ) -> None:
+        self._loader.load_state_dict(state, strict=strict)
+        self._steps = None

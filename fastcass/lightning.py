@@ -1,0 +1,97 @@
+"""Exact resume under Lightning."""
+
+from typing import Any
+
+from fastcass._extras import needs_extra as _needs_extra
+from fastcass.errors import ConfigError
+
+with _needs_extra("lightning"):
+    from lightning.pytorch import Callback, LightningModule, Trainer
+
+    from fastcass.torch import DataLoader
+
+__all__ = ["Checkpointing"]
+
+_COUNTERS = ("ready", "started", "processed", "completed")
+
+
+class Checkpointing(Callback):
+    """Makes a run that resumes from any checkpoint go on with the first batch not trained on.
+
+    Lightning reads a batch ahead, and on resuming it guesses from its counters where it stopped.
+    Around the end of an epoch that guess goes wrong, above all without a length. So each checkpoint
+    is brought into one of two plain forms: inside an epoch, or before one.
+    """
+
+    def __init__(self) -> None:
+        self._resumes_before_epoch = False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        _loader_of(trainer)  # Refuse now, and not at the first checkpoint.
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if trainer.train_dataloader is None:
+            return
+        loop = checkpoint["loops"]["fit_loop"]
+        epochs, batches = loop["epoch_progress"]["current"], loop["epoch_loop.batch_progress"]
+        steps = batches["current"]["processed"]
+        batches["is_last_batch"] &= batches["current"]["ready"] == steps
+        if not steps:
+            _stand_before_epoch(loop, epochs["processed"])
+        elif batches["is_last_batch"] and not trainer.validating:
+            _stand_before_epoch(loop, epochs["started"])
+        else:
+            _stand_inside_epoch(loop, epochs["started"] - 1)
+            loop["state_dict"]["combined_loader"] = [_loader_of(trainer).state_dict(steps=steps)]
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        epochs = checkpoint.get("loops", {}).get("fit_loop", {}).get("epoch_progress")
+        self._resumes_before_epoch = (
+            trainer.state.fn == "fit"
+            and epochs is not None
+            and epochs["current"]["started"] == epochs["current"]["processed"]
+        )
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._resumes_before_epoch:
+            self._resumes_before_epoch = False
+            # Lightning opened the loader before it called `set_epoch`, so it is reading epoch 0.
+            fetcher: Any = trainer.fit_loop._data_fetcher
+            iter(fetcher)
+
+
+def _loader_of(trainer: Trainer) -> DataLoader:
+    loader = trainer.train_dataloader
+    if not isinstance(loader, DataLoader) or not hasattr(loader, "state_dict"):
+        raise ConfigError(
+            f"Checkpointing cannot resume this {type(loader).__name__}. Train from one "
+            "fastcass.torch.DataLoader that scans a table in order, or leave the callback out."
+        )
+    return loader
+
+
+def _stand_before_epoch(loop: dict[str, Any], epoch: int) -> None:
+    for scope in ("total", "current"):
+        loop["epoch_progress"][scope] = dict.fromkeys(_COUNTERS, epoch)
+    batches = loop["epoch_loop.batch_progress"]
+    total = batches["total"]
+    # Loggers count a step only after `on_train_batch_end`, from which this may have been called.
+    loop["epoch_loop.state_dict"]["_batches_that_stepped"] += (
+        total["processed"] - total["completed"]
+    )
+    batches["total"] = dict.fromkeys(_COUNTERS, total["processed"])
+    batches["current"], batches["is_last_batch"] = dict.fromkeys(_COUNTERS, 0), False
+    loop["state_dict"].pop("combined_loader", None)  # The epoch's number is all that it takes.
+
+
+def _stand_inside_epoch(loop: dict[str, Any], epoch: int) -> None:
+    for scope in ("total", "current"):
+        loop["epoch_progress"][scope].update(
+            ready=epoch + 1, started=epoch + 1, processed=epoch, completed=epoch
+        )
+        batches = loop["epoch_loop.batch_progress"][scope]
+        batches["ready"] = batches["started"] = batches["processed"]  # A failed one comes again.

@@ -1,0 +1,53 @@
+import pytest
+import torch
+from accelerate import Accelerator
+
+from fastcass.accelerate import prepare
+from fastcass.errors import ConfigError
+from fastcass.torch import DataLoader
+from tests.support.epochs import flat, interrupted, listed, resumed, saved
+
+
+@pytest.fixture
+def accelerator():
+    return Accelerator(cpu=True)
+
+
+def test_the_state_leaves_out_the_batch_read_ahead(accelerator, ids):
+    def loader():
+        return prepare(accelerator, DataLoader(ids, 1000, shuffle=True))
+
+    through = loader()
+    first, after_loop, second = listed(through), saved(through), listed(through)
+    assert listed(resumed(loader(), after_loop)) == second
+    for step in range(1, 5):
+        again = resumed(loader(), interrupted(loader(), step)[1])
+        assert interrupted(again, 1)[0] == [first[step]]
+        assert [listed(resumed(again, saved(again))), listed(again)] == [first[step + 1 :], second]
+
+
+def test_another_epoch_discards_the_position(accelerator, ids):
+    loader = prepare(accelerator, DataLoader(ids, 1000))
+    interrupted(loader, 2)
+    loader.set_epoch(7)
+    assert len(flat(resumed(loader, saved(loader)))) == 5000
+    assert loader.stats.epoch == 7
+    assert not accelerator.gradient_state.in_dataloader
+
+
+@pytest.mark.parametrize(("own", "expected"), [(None, "meta"), ("cpu", "cpu")])
+def test_batches_go_to_the_accelerators_device(accelerator, ids, monkeypatch, own, expected):
+    monkeypatch.setattr(Accelerator, "device", torch.device("meta"))
+    loader = prepare(accelerator, DataLoader(ids, 1000, device=own))
+    assert {batch.device.type for batch in loader} == {expected}
+
+
+def test_save_state_passes_over_a_loader_without_a_state(accelerator, ids, tmp_path):
+    loader = prepare(accelerator, DataLoader(ids, 1000, in_order=False))
+    accelerator.load_state(accelerator.save_state(tmp_path))
+    assert sorted(flat(loader)) == list(range(5000))
+
+
+def test_other_loaders_are_sent_to_accelerate(accelerator):
+    with pytest.raises(ConfigError, match=r"accelerator\.prepare"):
+        prepare(accelerator, DataLoader(torch.arange(8), 4))
