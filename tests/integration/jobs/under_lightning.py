@@ -1,0 +1,27 @@
+"""One of two ranks under Lightning's DDP."""
+
+import sys
+from pathlib import Path
+
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+
+import fastcass
+from fastcass.torch import DataLoader
+from tests.support.lightning_runs import fit
+from tests.support.ranks import report
+
+table = fastcass.Table(sys.argv[2], "value")
+
+
+def run(steps_per_epoch, folder=None, checkpoint=None):
+    loader = DataLoader(table, 128, shuffle=True, steps_per_epoch=steps_per_epoch)
+    ddp = {"strategy": "ddp", "devices": 2, "plugins": [TorchElasticEnvironment()]}
+    return fit(loader, folder, checkpoint, DataLoader(table, 256), max_epochs=2, **ddp)
+
+
+seen = {}
+for steps in (None, 3):
+    through = run(steps, Path(sys.argv[1], str(steps)))
+    again = [[done, run(steps, checkpoint=path).trained] for path, done in through.checkpoints]
+    seen[str(steps)] = {"through": through.trained, "resumed": again}
+report(seen)
