@@ -154,7 +154,7 @@ class Feed:
                 f"The shards of {self.table.name} are far from equal: rank {self.shard.rank} "
                 f"{'repeated' if meter.padded_rows else 'dropped'} {surplus:,} rows in an epoch of "
                 f"{meter.rows:,}. Use fewer ranks, or a sharding= that cuts wide partitions.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
