@@ -13,9 +13,11 @@ from fastcass._cql.statements import quote, select, token_range
 from fastcass._cql.values import decode_value, encode_params, encode_value
 from fastcass._engine.client import Client, Query
 from fastcass._engine.node import Statement
+from fastcass._engine.probe import probe, probe_keys
 from fastcass._keys import KeyList, fixes_partition_key, list_keys
 from fastcass._plan.ring import TokenRange
 from fastcass._plan.shards import Cell, Sharding
+from fastcass._plan.sizing import Density
 from fastcass.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ class Selection:
     statement: Statement
     params: tuple[bytes, ...]
     bounds: tuple[bytes, ...] = ()
-    key_list: KeyList | None = None  # Where the filter fixes the partition key.
+    _key_list: KeyList | None = None  # Where the filter fixes the partition key.
 
     def __init__(self, client: Client, table: "Table", sharding: Sharding) -> None:
         self._client, self._table, self._sharding = client, table, sharding
@@ -37,9 +39,9 @@ class Selection:
         if where and fixes_partition_key(where, key):
             whole = (await self._accepted(key, [where], self._table.allow_filtering)).prepared
             self.params = encode_params(whole.markers, self._table.params)
-            self.key_list = await list_keys(self._client, where, self.params, whole.columns)
+            self._key_list = await list_keys(self._client, where, self.params, whole.columns)
         self.statement = self._bounded[False, False] = await self._prepare(names)
-        if not self.key_list:
+        if not self._key_list:
             self.params = encode_params(self.statement.prepared.markers[2:], self._table.params)
         if not (self._sharding and self._sharding.bounds):
             return
@@ -51,6 +53,13 @@ class Selection:
         self.bounds = _encode_bounds(
             self._bounded[True, True].prepared.markers[-1], self._sharding.bounds
         )
+
+    async def probe(self) -> Density:
+        client = self._client
+        if self._key_list:
+            ring = client.topology.partitioner.ring
+            return await probe_keys(client, self._queries(self.statement, (), [ring]))
+        return await probe(client, [column.name for column in self.statement.prepared.columns])
 
     def queries(self, cell: Cell) -> list[Query]:
         lower, upper = self.bounds[: cell.low][-1:], self.bounds[cell.high - 1 : cell.high]
@@ -66,9 +75,9 @@ class Selection:
     def _queries(
         self, statement: Statement, bounds: tuple[bytes, ...], ranges: Iterable[TokenRange]
     ) -> list[Query]:
-        if self.key_list is None:
+        if self._key_list is None:
             return self._client.queries(statement, self.params + bounds, ranges)
-        keys, _, params = self.key_list
+        keys, _, params = self._key_list
         queries = []
         for tokens in ranges:
             first, stop = (bisect_right(keys, token, key=lambda key: key.token) for token in tokens)
@@ -79,8 +88,8 @@ class Selection:
 
     async def _prepare(self, names: Sequence[str], ranges: Sequence[str] = ()) -> Statement:
         key, table = self._client.schema.partition_key, self._table
-        if self.key_list:
-            conditions = [*(f"{quote(name)} = ?" for name in key), *self.key_list.other_relations]
+        if self._key_list:
+            conditions = [*(f"{quote(name)} = ?" for name in key), *self._key_list.other_relations]
         else:
             conditions = [token_range(key), *filter(None, [table.where])]
         try:

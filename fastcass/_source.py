@@ -14,12 +14,10 @@ from fastcass._cql.statements import TableName
 from fastcass._cql.values import decode_value
 from fastcass._engine.client import Client, Traffic
 from fastcass._engine.pacing import Pace
-from fastcass._engine.probe import probe
 from fastcass._engine.runner import Runner
 from fastcass._engine.scan import Page, Read, Scan
 from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.shards import Sharding
-from fastcass._plan.sizing import nearest_power_of_two
 from fastcass._selection import Selection
 from fastcass._settings import Settings
 from fastcass.errors import DataError, Error
@@ -97,9 +95,7 @@ class Source:
                 selected = [selected[0]._replace(first_value=first)]
             outputs.append(plan_output(entry, selected))
         self.layout = Layout(outputs, build)
-        self.density = await probe(client, names)
-        if listed := self.selection.key_list:
-            self.density = self.density._replace(partitions=nearest_power_of_two(len(listed.keys)))
+        self.density = await self.selection.probe()
         self._pace = Pace(self.settings, self.density.row_bytes, len(client.topology.hosts))
 
     async def _first_value(self, name: str, *, skip_nulls: bool) -> bytes | None:

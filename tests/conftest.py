@@ -7,7 +7,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cassandra", default="5.0", help="The version for the integration tests.")
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith("FASTCASS_")]:
-        monkeypatch.delenv(name)
+        if name != "FASTCASS_JAVA_HOME":
+            monkeypatch.delenv(name)

@@ -61,15 +61,16 @@ class Topology:
     replicas: tuple[frozenset[Host], ...]
 
     def route(self, tokens: TokenRange) -> Iterator[tuple[TokenRange, frozenset[Host]]]:
-        """Cut `tokens` into as few pieces as leave each with a node that holds all of it."""
+        """Cut `tokens` into as few pieces as leave each a choice of nodes that hold all of it."""
         start, end = tokens
         index = bisect_left(self.borders, start + 1)
         holders = self.replicas[index]
         while (border := self.borders[index]) < end:
             index += 1
             following = self.replicas[index]
-            if holders & following or holders == following:
-                holders &= following
+            shared = holders & following
+            if len(shared) >= 2 or holders == following:
+                holders = shared
             else:
                 yield TokenRange(start, border), holders
                 start, holders = border, following

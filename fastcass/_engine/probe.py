@@ -9,10 +9,15 @@ from contextlib import aclosing
 from fractions import Fraction
 
 from fastcass._cql.statements import quote, select, token_of, token_range
-from fastcass._engine.client import Client
+from fastcass._engine.client import Client, Query
+from fastcass._engine.retry import UnreadableError
 from fastcass._plan.sizing import Density
 from fastcass.errors import ConfigError
 
+Row = list[bytes | None]
+
+_UNKNOWN = Density(partitions=1 << 16, rows_per_partition=1, row_bytes=1024)
+_LISTED_PARTITION_ROWS = 256
 _SIZED_ROWS = 8
 _PROBE_BYTES = 2 << 20
 _FEWEST_ROWS, _MOST_PARTITIONS, _MOST_ROWS = 16, 128, 8192
@@ -21,15 +26,26 @@ _MOST_ORDERED = 1 << 14  # Ordered keys crowd together, so their spacing says no
 _UNSEEN_FACTOR = 64  # A partition that outlasts the probe is taken to be far larger.
 
 
+async def probe_keys(client: Client, queries: Sequence[Query]) -> Density:
+    """For a list of partitions, with one query each. It reads no others."""
+    sized = await _first_rows_of(client, queries, _SIZED_ROWS)
+    rows_per_partition = _LISTED_PARTITION_ROWS if client.schema.clustering_key else 1
+    return Density.rounded(len(queries), rows_per_partition, _mean_bytes(sized))
+
+
 async def probe(client: Client, columns: Sequence[str]) -> Density:
     """Ignores the user's filter, since the server works for each row that it passes over."""
+    try:
+        return await _probe(client, columns)
+    except UnreadableError:  # The scan may never meet those rows. If it does, it says where.
+        return _UNKNOWN
+
+
+async def _probe(client: Client, columns: Sequence[str]) -> Density:
     schema, partitioner = client.schema, client.topology.partitioner
     token = [token_of(schema.partition_key)]
 
-    sized = await _first_rows(client, list(map(quote, columns)), _SIZED_ROWS)
-    if not sized:
-        return Density(1, 1, 1024)
-    row_bytes = Fraction(sum(4 + len(cell or b"") for row in sized for cell in row), len(sized))
+    row_bytes = _mean_bytes(await _first_rows(client, list(map(quote, columns)), _SIZED_ROWS))
     affordable = max(_FEWEST_ROWS, _PROBE_BYTES // row_bytes)
 
     limit = min(affordable, _MOST_PARTITIONS)
@@ -60,10 +76,14 @@ async def probe(client: Client, columns: Sequence[str]) -> Density:
 
 async def _first_rows(
     client: Client, selectors: list[str], count: int, *, distinct: bool = False
-) -> list[list[bytes | None]]:
+) -> list[Row]:
     tokens = token_range(client.schema.partition_key)
     statement = await client.prepare(select(client.table, selectors, [tokens], distinct=distinct))
     queries = client.queries(statement, (), [client.topology.partitioner.ring])
+    return await _first_rows_of(client, queries, count)
+
+
+async def _first_rows_of(client: Client, queries: Sequence[Query], count: int) -> list[Row]:
     found = []
     async with aclosing(client.rows(queries, count)) as rows:
         async for row in rows:
@@ -71,3 +91,8 @@ async def _first_rows(
             if len(found) == count:
                 break
     return found
+
+
+def _mean_bytes(rows: list[Row]) -> Fraction:
+    size = sum(4 + len(cell or b"") for row in rows for cell in row)
+    return Fraction(size, len(rows)) if rows else Fraction(_UNKNOWN.row_bytes)

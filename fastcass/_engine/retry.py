@@ -19,6 +19,10 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 2.0
 _jitter = random.Random()  # The module's generator is the user's, who may have seeded it.
 
 
+class UnreadableError(ClusterError):
+    """The rows themselves make the server fail, so it fails the same way every time."""
+
+
 class Remedy(Flag):
     NONE = 0
     WAIT = auto()
@@ -102,7 +106,7 @@ def give_up(task: str, node: object, failure: Failure, attempts: int) -> Error:
     if isinstance(failure, ReplyTooLargeError):
         return ClusterError(f"{message} That is a single row: leave its largest column out.")
     if code == ErrorCode.READ_FAILURE:
-        return ClusterError(
+        return UnreadableError(
             f"{message} Even a page of one row fails. The usual cause is more tombstones in a row "
             "than the node's tombstone_failure_threshold, which its log will confirm: compact the "
             "table, or use where= to pass over the deleted rows."

@@ -28,7 +28,7 @@ class Density(NamedTuple):
     row_bytes: int
 
     @classmethod
-    def rounded(cls, *estimates: Fraction) -> "Density":
+    def rounded(cls, *estimates: Fraction | int) -> "Density":
         return cls(*map(nearest_power_of_two, estimates))
 
 

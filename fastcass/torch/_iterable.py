@@ -1,6 +1,5 @@
 """The `IterableDataset` on which `DataLoader` stands."""
 
-import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -107,6 +106,8 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         self._find_shard()
         if self._worker_epochs.in_use and not self._in_worker:
             raise StateError(_STATE_IS_IN_WORKERS)
+        if self._in_worker and steps is None and (latest := self._feed.schedule.latest):
+            steps = latest.steps  # A worker that is done stays in the epoch that others are in.
         return super().state_dict(steps=steps)
 
     def load_state_dict(
@@ -125,6 +126,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         feed = self._feed
         if self._in_worker:
             feed.schedule.set_epoch(self._worker_epochs.take(feed.shard.worker))
+            feed.schedule.latest = None
         else:
             self._worker_epochs.in_use = False
         if self._slabs is None:
@@ -144,6 +146,11 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
                     stacklevel=3,
                 )
         return EpochIterator(feed.batches(self._slabs))
+
+    def _default_to(self, device: torch.device) -> None:
+        """Deliver batches there, unless the user has named a device."""
+        if self._device is None and device.type != "cpu":
+            self._device, self._slabs = device, None
 
     def _arguments(self) -> dict[str, Any]:
         """The keywords that would make this dataset again."""
@@ -171,7 +178,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
             self._become_worker(worker.id, worker.num_workers)
 
     def _become_worker(self, index: int, count: int) -> None:
-        feed, settings = self._feed, self._feed.settings
+        feed = self._feed
         if self._pin_memory or (self._device and self._device.type != "cpu"):
             raise ConfigError(
                 "device= and pin_memory= do not work in a worker process. Use "
@@ -181,12 +188,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
             raise StateError(_STATE_IS_IN_WORKERS)
         feed.shard = feed.shard._replace(worker=index, workers=count)
         feed.schedule.latest = None
-        # The bounds are for the loader as a whole, however many processes it has.
-        feed.settings = dataclasses.replace(
-            settings,
-            queue_bytes=max(settings.queue_bytes // count, 1),
-            concurrency=settings.concurrency and max(settings.concurrency // count, 1),
-        )
+        feed.settings = feed.settings.shared_by(count)
         self._slabs, self._in_worker = None, True
 
 

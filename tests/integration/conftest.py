@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from fastcass.local import LocalCassandra
@@ -5,8 +7,14 @@ from tests.support.database import Database
 
 
 @pytest.fixture(scope="session")
-def db():
-    with LocalCassandra(port=0) as server, server.connect() as session:
+def cassandra(request):
+    """Makes servers of the version under test."""
+    return partial(LocalCassandra, port=0, version=request.config.getoption("--cassandra"))
+
+
+@pytest.fixture(scope="session")
+def db(cassandra):
+    with cassandra() as server, server.connect() as session:
         yield Database(server.address, session)
 
 

@@ -14,7 +14,6 @@ from fastcass.errors import (
     DataError,
     SchemaError,
 )
-from fastcass.local import LocalCassandra
 from tests.support.database import Database
 
 
@@ -86,9 +85,9 @@ def test_a_port_where_nothing_listens():
             Table("a.b", cluster=address).read()
 
 
-def test_logins(monkeypatch, caplog):
+def test_logins(cassandra, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "fastcass")
-    with LocalCassandra(port=0, password="s3cret!") as server, server.connect() as session:
+    with cassandra(password="s3cret!") as server, server.connect() as session:
         name = Database(server.address, session).create("id int PRIMARY KEY", "id", [(1,)])
         session.execute("CREATE ROLE guest WITH LOGIN = true AND PASSWORD = 'guest'")
 

@@ -61,9 +61,11 @@ class ScriptedNode:
     It may also block, or raise `ConnectionError` to cut the connection.
     """
 
-    def __init__(self, table, tokens=(0,), datacenter="dc1"):
+    def __init__(self, table, tokens=(0,), datacenter="dc1", tls=None):
         self.table, self.tokens, self.datacenter = table, tokens, datacenter
         self.host_id = uuid.uuid4()
+        self.extra_local_columns = []
+        self._tls = tls
         self.peers = []
         self.replication_factor = 1
         self.script = None
@@ -113,6 +115,8 @@ class ScriptedNode:
             while True:
                 connection, _ = self._listener.accept()
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if self._tls:
+                    connection = self._tls.wrap_socket(connection, server_side=True)
                 self.accepted += 1
                 self.connections.add(connection)
                 serve = threading.Thread(target=self._serve, args=[connection], daemon=True)
@@ -125,7 +129,10 @@ class ScriptedNode:
                 _, _, stream, opcode, size = struct.unpack(">BBhBi", head)
                 answer = self._answer(opcode, incoming.read(size), connection, stream)
                 head = encoding.header(stream, answer.opcode, len(answer.body), answer.flags)
-                connection.sendmsg([head, answer.body])
+                if self._tls:
+                    connection.sendall(head + answer.body)
+                else:
+                    connection.sendmsg([head, answer.body])
         self.connections.discard(connection)
 
     def _answer(self, opcode, body, connection, stream):
@@ -179,6 +186,8 @@ class ScriptedNode:
                 node._ring_row()[: len(columns)]
                 for node in (self.peers if "peers" in text else [self])
             ]
+            columns |= dict.fromkeys(self.extra_local_columns, "text")
+            rows = [row + [b""] * len(self.extra_local_columns) for row in rows]
         return list(columns.items()), rows
 
     def _ring_row(self):

@@ -66,6 +66,7 @@ def test_a_dead_node_changes_neither_rows_nor_order(nodes, replicas):
     assert flat([first, *batches]) == ALL
 
 
+@pytest.mark.timeout(60)
 def test_a_frozen_replica_is_overtaken_long_before_its_timeout(nodes):
     batches = warmed(nodes, 2, page_bytes=400, request_timeout=3600)
     thaw = threading.Event()

@@ -13,7 +13,7 @@ from fastcass.errors import ClusterError, SchemaError
 from tests.support import encoding
 from tests.support.encoding import RESULT, int32
 from tests.support.epochs import flat
-from tests.support.scripted import Answer, ScriptedNode, ScriptedTable
+from tests.support.scripted import Answer, ScriptedNode, ScriptedTable, error
 from tests.support.waiting import start_python
 
 ALL = list(range(5000))
@@ -107,7 +107,8 @@ HOSTILE = {
 def test_limits_hold_under_a_cap_on_memory_and_time(node):
     program = """
         import resource, sys, psutil, fastcass
-        loader = fastcass.Loader(fastcass.Table("ks.t", "id", cluster=sys.argv[1]), 10, concurrency=1)
+        table = fastcass.Table("ks.t", "id", cluster=sys.argv[1])
+        loader = fastcass.Loader(table, 10, concurrency=1)
         list(loader)
         room = psutil.Process().memory_info().vms + (200 << 20)
         resource.setrlimit(resource.RLIMIT_AS, (room, room))
@@ -139,6 +140,7 @@ def test_damage_anywhere_in_any_reply_gives_rows_or_an_error_of_ours(node, ids):
         return answer
 
     node._answer, errors = damaged, 0
+    node.script = lambda request: not (request.paging_state or b"0").isdigit() and error(0x000A)
     for turn in range(300):
         turns, victim = count(), turn % 20
         try:

@@ -1,0 +1,95 @@
+"""What is known of Astra, ScyllaDB and Amazon Keyspaces, played by scripted endpoints."""
+
+import json
+import ssl
+import threading
+import zipfile
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import trustme
+
+import fastcass
+from fastcass.errors import ClusterError
+from tests.support.scripted import ScriptedNode, ScriptedTable, error
+
+ALL = list(range(5000))
+
+
+@contextmanager
+def cloud(folder, certified_name):
+    """A metadata service, and one TLS port behind which the server name picks the node."""
+    authority = trustme.CA()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.verify_mode = ssl.CERT_REQUIRED
+    authority.configure_trust(context)
+    authority.issue_cert(certified_name).configure_cert(context)
+    names = []
+    context.sni_callback = lambda connection, name, _: names.append(name)
+
+    class Metadata(BaseHTTPRequestHandler):
+        def do_GET(self):
+            contact = {"local_dc": "dc1", "contact_points": [str(node.host_id)]}
+            self.send_response(200)
+            self.end_headers()
+            proxy = {"sni_proxy_address": node.address}
+            self.wfile.write(json.dumps({"contact_info": contact | proxy}).encode())
+
+    table = ScriptedTable.counting(5000)
+    with (
+        ScriptedNode(table, tls=context) as node,
+        HTTPServer(("127.0.0.1", 0), Metadata) as service,
+    ):
+        service.socket = context.wrap_socket(service.socket, server_side=True)
+        threading.Thread(target=service.handle_request, daemon=True).start()
+        client = authority.issue_cert("client.test")
+        with zipfile.ZipFile(folder / "bundle.zip", "w") as bundle:
+            bundle.writestr(
+                "config.json", json.dumps({"host": "127.0.0.1", "port": service.server_port})
+            )
+            bundle.writestr("ca.crt", authority.cert_pem.bytes())
+            bundle.writestr("cert", client.cert_chain_pems[0].bytes())
+            bundle.writestr("key", client.private_key_pem.bytes())
+        config = fastcass.ClusterConfig(secure_connect_bundle=folder / "bundle.zip")
+        yield fastcass.Table("ks.t", "id", cluster=config), node, names
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_bundle_reaches_a_node_by_its_id_and_checks_the_proxys_name(tmp_path):
+    with cloud(tmp_path, "127.0.0.1") as (table, node, names):
+        assert table.read().tolist() == ALL
+        assert set(names) - {None} == {str(node.host_id)}
+    with (
+        cloud(tmp_path, "other.test") as (table, _, _),
+        pytest.raises(ClusterError, match="not valid"),
+    ):
+        table.read()
+
+
+def test_a_file_that_is_no_bundle_is_named(tmp_path):
+    (tmp_path / "notes.zip").write_text("no zip")
+    with pytest.raises(ClusterError, match=r"notes\.zip"):
+        fastcass.Table("ks.t").read(secure_connect_bundle=tmp_path / "notes.zip")
+
+
+def test_scylla_is_asked_to_bypass_its_cache(node, ids):
+    assert ids.read().tolist() == ALL
+    assert not any("BYPASS" in request.text for request in node.requests)
+    node.extra_local_columns = ["supported_features"]
+    assert ids.read().tolist() == ALL
+    assert node.requests[-1].text.endswith(" BYPASS CACHE")
+
+
+def test_a_server_without_peers_v2_is_asked_for_peers(node, ids):
+    answer, asked = node._answer, []
+
+    def old_server(opcode, body, *rest):
+        asked.append(body)
+        return (
+            error(0x2200, "no such table") if b"peers_v2" in body else answer(opcode, body, *rest)
+        )
+
+    node._answer = old_server
+    assert ids.read().tolist() == ALL
+    assert any(body.endswith(b"system.peers") for body in asked)
