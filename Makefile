@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.built
+FUZZ_SECONDS ?= 600
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint bench fuzz
 
 demo: $(READY)
 	$(BIN)/fastcass demo
@@ -23,6 +24,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)
+
+fuzz: $(READY)
+	for target in frames types rows; do $(BIN)/python -m fuzz $$target $(FUZZ_SECONDS) || exit; done
 
 $(READY): pyproject.toml setup.py $(wildcard csrc/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

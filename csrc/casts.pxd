@@ -12,6 +12,7 @@ from cursor cimport load_be16, load_be32, load_be64
 cdef enum Number:  # In the order of NUMBERS in native.pyx.
     BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
     FLOAT16, BFLOAT16, FLOAT32, FLOAT64
+    DATE  # Only a source: days, with 1970-01-01 at 2^31.
 
 
 cdef inline Py_ssize_t width_of(Number number) noexcept nogil:
@@ -19,7 +20,7 @@ cdef inline Py_ssize_t width_of(Number number) noexcept nogil:
         return 1
     if number in (INT16, UINT16, FLOAT16, BFLOAT16):
         return 2
-    return 4 if number in (INT32, UINT32, FLOAT32) else 8
+    return 4 if number in (INT32, UINT32, FLOAT32, DATE) else 8
 
 
 cdef inline bint cast(uint8_t* to, Number target, const uint8_t* at, Number source) noexcept nogil:
@@ -41,6 +42,8 @@ cdef inline bint cast(uint8_t* to, Number target, const uint8_t* at, Number sour
         return store_integer(to, target, <int64_t>load_be64(at))
     if source == INT16:
         return store_integer(to, target, <int16_t>load_be16(at))
+    if source == DATE:
+        return store_integer(to, target, <int32_t>(load_be32(at) ^ 0x80000000U))
     if source == BOOL:
         return store_integer(to, target, at[0] != 0)  # Any byte but zero is true.
     return store_integer(to, target, <int8_t>at[0])

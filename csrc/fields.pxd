@@ -1,7 +1,8 @@
-# A field takes one column's cells to their place in an array. All writes to a slab happen here.
+# A field takes one column's cells to their place in an array. All writes to a slab happen here
+# and in varying.pxd.
 
-from libc.stdint cimport uint8_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy, memset
 
 from casts cimport BOOL, UINT8, Number, cast
 from cursor cimport Cursor, swap_dense, swap_one, swap_prefixed, take, take_cell, take_int
@@ -14,8 +15,31 @@ cdef enum Encoding:  # In the order of ENCODINGS in native.pyx.
     RAW  # Bytes that are already the array's.
 
 
+cdef enum Extent:  # In the order of EXTENTS in native.pyx.
+    FIXED  # Each row has `count` numbers.
+    PADDED  # Each has at most `count`, and `pad` gives the rest.
+    RAGGED  # Each follows the one before it.
+
+
+cdef enum Role:  # What is written for a cell. In the order of ROLES in native.pyx.
+    VALUES
+    LENGTHS  # Its number of items, as an int64.
+    OFFSETS  # The same, summed from the first row.
+    VALID  # Whether it has a value, as a byte.
+
+
+cdef enum NullRule:  # What a null cell becomes. In the order of NULL_RULES in native.pyx.
+    RAISE, FILL
+    ZERO  # For FIXED.
+    EMPTY  # For the other extents.
+
+
+cdef enum:
+    MOST_BYTES = 256 << 20  # Of a cell, and of one row of an array.
+
+
 cdef enum Status:  # In the order of PROBLEMS in native.pyx.
-    OK, IS_NULL, WRONG_LENGTH, OUT_OF_RANGE, MALFORMED
+    OK, IS_NULL, WRONG_LENGTH, OUT_OF_RANGE, MALFORMED, TOO_LARGE
 
 
 cdef struct Field:
@@ -26,12 +50,29 @@ cdef struct Field:
     Py_ssize_t source_width
     Py_ssize_t target_width
     Py_ssize_t count  # Numbers in one row.
-    const uint8_t* fill  # One row's worth, or NULL if a null is an error.
+    Extent extent
+    Role role
+    NullRule nulls
+    Py_ssize_t group  # Numbers in one item of a row that is not FIXED.
+    const uint8_t* fill  # One row's worth under FILL, and otherwise NULL.
+    Py_ssize_t fill_count  # The numbers in it.
+    const uint8_t* pad  # `count` numbers.
     Py_ssize_t array
     Py_ssize_t offset  # Within a row of that array.
-    Py_ssize_t stride
+    Py_ssize_t stride  # 0 for RAGGED values.
     Py_ssize_t streak  # How many fields, from this one, `write_streak` can do at once.
     uint8_t* to  # Where the next row goes.
+    Py_ssize_t room  # For RAGGED values: the bytes from `to` to the end of the slab.
+    int64_t items  # For OFFSETS: the sum so far.
+
+
+cdef inline bint is_plain(const Field* field) noexcept nogil:
+    return field.extent == FIXED and field.role == VALUES
+
+
+cdef inline bint is_missing(Cursor cell, bint is_blob) noexcept nogil:
+    """A cell of no bytes is a missing number, but it is a real blob."""
+    return cell.at == NULL or (cell.left == 0 and not is_blob)
 
 
 cdef inline bint keeps_type(const Field* field) noexcept nogil:
@@ -102,8 +143,10 @@ cdef inline Status write_listed(const Field* field, uint8_t* row, Cursor cell) n
 
 
 cdef inline Status write_cell(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
-    # A cell of no bytes is a missing number, but it is a real blob.
-    if cell.at == NULL or (cell.left == 0 and field.encoding != RAW):
+    if is_missing(cell, field.encoding == RAW):
+        if field.nulls == ZERO:
+            memset(row, 0, field.count * field.target_width)
+            return OK
         return write_nulls(field, row, 0, field.count)
     if field.encoding == PACKED:
         return write_packed(field, row, cell)
@@ -174,7 +217,9 @@ cdef inline void find_streaks(Field* fields, Py_ssize_t count) noexcept:
     cdef Field* following = NULL
     for index in reversed(range(count)):
         field = &fields[index]
-        field.streak = field.encoding == PACKED and field.count == 1 and keeps_type(field)
+        field.streak = (
+            is_plain(field) and field.encoding == PACKED and field.count == 1 and keeps_type(field)
+        )
         if following != NULL and following.column == field.column:
             field.streak = 0  # Its cells are needed again.
         elif following != NULL and field.streak and (

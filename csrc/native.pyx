@@ -9,20 +9,26 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from casts cimport Number, width_of
 from cursor cimport Cursor, take, take_cell
 from fields cimport (
-    MALFORMED, OK, Encoding, Field, Status, find_streaks, write_cells, write_streak
+    FILL, FIXED, MALFORMED, MOST_BYTES, OFFSETS, OK, PADDED, RAGGED, VALID, VALUES, Encoding,
+    Extent, Field, NullRule, Role, Status, find_streaks, is_missing, is_plain, write_cells,
+    write_streak,
 )
+from varying cimport measure, write_varying
 
 NUMBERS = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "bfloat16", "float32", "float64",
 )
 ENCODINGS = ("packed", "listed", "spaced", "raw")
-PROBLEMS = ("", "null", "length", "range", "malformed")
+EXTENTS = ("fixed", "padded", "ragged")
+ROLES = ("values", "lengths", "offsets", "valid")
+NULL_RULES = ("raise", "fill", "zero", "empty")
+PROBLEMS = ("", "null", "length", "range", "malformed", "size")
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address)
@@ -31,6 +37,8 @@ cdef extern from * nogil:
 cdef enum:
     BLOCK_ROWS = 32  # Decoded a column at a time: enough to loop over, and few enough for L1.
     INDEX_BYTES = 16  # For each row. Where windows end depends on it, so it is not a sizeof.
+    CUT_SHORT = -1
+    OVERSIZED = -2
 
 
 class CellError(Exception):
@@ -72,7 +80,7 @@ cdef class Rows:
     cdef readonly Py_ssize_t columns
     cdef Mark* marks  # The cells of the last row that was walked.
     cdef list pages
-    cdef readonly Py_ssize_t nbytes  # Of the rows and their index.
+    cdef readonly Py_ssize_t nbytes  # Of the rows and their index, dropped rows included.
 
     def __cinit__(self, Py_ssize_t columns):
         if columns < 1:
@@ -92,6 +100,7 @@ cdef class Rows:
         """Add up to `row_count` rows from the start of `data`, until `nbytes` reaches `max_bytes`.
 
         Returns the rows and the bytes of `data` that were taken, or None if it ends inside a row.
+        Raises OverflowError for a cell over the limit.
         """
         cdef Cursor page = Cursor(&data[0], data.shape[0])
         cdef Py_ssize_t added
@@ -101,7 +110,9 @@ cdef class Rows:
         self.pages.append((data, origin))
         with nogil:
             added = self.index(&page, row_count, max_bytes)
-        if added < 0:
+        if added == OVERSIZED:
+            raise OverflowError("a cell is over the limit")
+        if added == CUT_SHORT:
             return None
         self.count += added
         return added, data.shape[0] - page.left
@@ -113,8 +124,10 @@ cdef class Rows:
         while added < row_count and self.nbytes < max_bytes:
             if not self.repeats_last_row(page[0], size):
                 size = self.walk(page[0])
+                if size > MOST_BYTES and self.has_oversized_cell(page[0]):
+                    return OVERSIZED
             if not take(page, size, &self.rows[self.count + added]):
-                return -1
+                return CUT_SHORT
             self.nbytes += size + INDEX_BYTES
             added += 1
         return added
@@ -140,6 +153,39 @@ cdef class Rows:
                 return -1
             self.marks[column] = Mark(offset, raw_length(start + offset))
         return page.at - start
+
+    cdef bint has_oversized_cell(self, Cursor row) noexcept nogil:
+        cdef Cursor cell
+        for _ in range(self.columns):
+            if take_cell(&row, &cell) and cell.left > MOST_BYTES:
+                return True
+        return False
+
+    def drop_nulls(self, required):
+        """Remove the rows in which one of the `required` columns is null. Returns how many.
+
+        Each is `(column, is_blob)`.
+        """
+        cdef Py_ssize_t row, column, kept = 0, before = self.count
+        cdef bytearray flags = bytearray(2 * self.columns)
+        cdef const char* needed = flags
+        cdef const char* blobs = needed + self.columns
+        cdef Cursor cursor, cell = Cursor(NULL, 0)
+        for column, is_blob in required:
+            self.check(0, 0, column)
+            flags[column], flags[self.columns + column] = 1, is_blob
+        with nogil:
+            for row in range(before):
+                cursor = self.rows[row]
+                for column in range(self.columns):
+                    take_cell(&cursor, &cell)
+                    if needed[column] and is_missing(cell, blobs[column]):
+                        break
+                else:
+                    self.rows[kept] = self.rows[row]
+                    kept += 1
+        self.count = kept
+        return before - kept
 
     def shuffle(self, uint64_t seed):
         """Fisher and Yates's. Checkpoints depend on the order, so it must never change."""
@@ -201,6 +247,48 @@ cdef class Rows:
                 return origin
 
 
+cdef const uint8_t* memory_of(constant) except? NULL:
+    if constant is None:
+        return NULL
+    return <const uint8_t*>PyBytes_AS_STRING(<bytes?>constant)
+
+
+cdef int describe(Field* field, spec, Py_ssize_t stride) except -1:
+    """Fill in `field`, and check all that the writers take for granted."""
+    field.column = spec.column
+    field.encoding = <Encoding><int>ENCODINGS.index(spec.encoding)
+    field.source = <Number><int>(*NUMBERS, "date").index(spec.source)
+    field.target = <Number><int>NUMBERS.index(spec.target)
+    field.source_width = width_of(field.source)
+    field.target_width = width_of(field.target)
+    field.count = spec.count
+    field.extent = <Extent><int>EXTENTS.index(spec.extent)
+    field.role = <Role><int>ROLES.index(spec.role)
+    field.nulls = <NullRule><int>NULL_RULES.index(spec.nulls)
+    field.group = spec.group
+    field.fill = memory_of(spec.fill)
+    field.fill_count = len(spec.fill or b"") // field.target_width
+    field.pad = memory_of(spec.pad)
+    field.array = spec.array
+    field.offset = spec.offset
+    field.stride = stride
+    size = spec.count * field.target_width
+    written = size if field.role == VALUES else 1 if field.role == VALID else 8
+    if (
+        min(spec.column, spec.count, spec.array, spec.offset, spec.group - 1) < 0
+        or size > MOST_BYTES
+        or spec.offset + written > stride
+        or (spec.fill is not None) != (field.nulls == FILL)
+        or (field.extent == FIXED and spec.fill is not None and len(spec.fill) != size)
+        or (field.extent == PADDED and (spec.pad is None or len(spec.pad) != size))
+        or (field.extent == PADDED and field.fill_count > field.count)
+        or (field.extent != FIXED and field.fill_count % field.group)
+        or (field.extent == RAGGED and field.role == VALUES and stride)
+    ):
+        raise ValueError(f"the field of column {spec.column} does not fit its array")
+    return 0
+
+
 cdef class Decoder:
     """Writes the array columns of rows into a slab.
 
@@ -209,42 +297,47 @@ cdef class Decoder:
 
     cdef Field* fields
     cdef Py_ssize_t field_count
-    cdef list fills  # Keeps the memory of each Field.fill.
+    cdef tuple specs  # Keeps the memory of each Field.fill and Field.pad.
 
     def __cinit__(self, fields, strides):
         cdef Field* field
-        self.fields = <Field*>resize(NULL, len(fields), sizeof(Field))
-        self.fills = []
-        for spec in fields:
+        self.specs = tuple(fields)
+        self.fields = <Field*>resize(NULL, len(self.specs), sizeof(Field))
+        for spec in self.specs:
             field = &self.fields[self.field_count]
-            field.column = spec.column
-            field.encoding = <Encoding><int>ENCODINGS.index(spec.encoding)
-            field.source = <Number><int>NUMBERS.index(spec.source)
-            field.target = <Number><int>NUMBERS.index(spec.target)
-            field.source_width = width_of(field.source)
-            field.target_width = width_of(field.target)
-            field.count = spec.count
-            field.array = spec.array
-            field.offset = spec.offset
-            field.stride = strides[spec.array]
-            size = spec.count * field.target_width
-            if (
-                min(spec.column, spec.count, spec.array, spec.offset) < 0
-                or spec.count >= 1 << 31
-                or spec.offset + size > field.stride
-                or (spec.fill is not None and len(spec.fill) != size)
-                or (self.field_count and spec.column < (field - 1).column)
-            ):
-                raise ValueError(f"{spec} does not fit its array")
-            field.fill = NULL
-            if spec.fill is not None:
-                self.fills.append(spec.fill)
-                field.fill = <uint8_t*>PyBytes_AS_STRING(<bytes?>self.fills[len(self.fills) - 1])
+            describe(field, spec, strides[spec.array])
+            if self.field_count and field.column < (field - 1).column:
+                raise ValueError("the fields are not sorted by column")
             self.field_count += 1
         find_streaks(self.fields, self.field_count)
 
     def __dealloc__(self):
         PyMem_Free(self.fields)
+
+    def measure(self, list spans):
+        """How many items the spans hold for each array of ragged values, by its number."""
+        cdef Rows rows
+        cdef Py_ssize_t index, start, stop, row = 0, total, count = 0
+        cdef const Field* field
+        cdef Status status = OK
+        cdef dict items = {}
+        for index in range(self.field_count):
+            field = &self.fields[index]
+            if field.extent != RAGGED or field.role != VALUES:
+                continue
+            total = 0
+            for rows, start, stop in spans:
+                (<Rows?>rows).check(start, stop, field.column)
+                with nogil:
+                    for row in range(start, stop):
+                        status = measure(field, rows.cell(row, field.column), &count)
+                        if status != OK:
+                            break
+                        total += count
+                if status != OK:
+                    raise CellError(PROBLEMS[status], rows, row, field.column, index)
+            items[field.array] = total // field.group
+        return items
 
     def decode(self, list spans, slab, tuple offsets):
         """Decode each span `(rows, start, stop)` in turn. Array i starts at `offsets[i]`."""
@@ -269,7 +362,7 @@ cdef class Decoder:
             PyBuffer_Release(&memory)
 
     cdef int aim(self, uint8_t* slab, Py_ssize_t size, tuple offsets, Py_ssize_t rows) except -1:
-        """Point each field at its array. This is the one check of the destination."""
+        """Point each field at its array. Only ragged values need a further check."""
         cdef Py_ssize_t index, offset
         cdef Field* field
         for index in range(self.field_count):
@@ -278,6 +371,14 @@ cdef class Decoder:
             if not 0 <= offset <= size or (rows and field.stride > (size - offset) // rows):
                 raise ValueError(f"{rows} rows do not fit a slab of {size} bytes")
             field.to = slab + offset + field.offset
+            if field.extent == RAGGED:
+                field.room = size - offset
+            if field.role == OFFSETS:  # One more than there are rows, starting with a zero.
+                if field.stride > (size - offset) // (rows + 1):
+                    raise ValueError(f"{rows + 1} offsets do not fit a slab of {size} bytes")
+                memset(field.to, 0, 8)
+                field.to += field.stride
+                field.items = 0
         return 0
 
     cdef Status write(
@@ -322,7 +423,10 @@ cdef class Decoder:
                         failed_row[0] = row
                         return MALFORMED
                 column += 1
-            status = write_cells(field, cells, count, failed_row)
+            if is_plain(field):
+                status = write_cells(field, cells, count, failed_row)
+            else:
+                status = write_varying(field, cells, count, failed_row)
             if status != OK:
                 return status
             index += 1

@@ -6,6 +6,7 @@ Importing this loads no framework. The adapters are modules of their own, such a
 from importlib.metadata import version as _version
 
 from fastcass import errors
+from fastcass._batch.containers import Masked, Padded, Ragged
 from fastcass._cluster import ClusterConfig
 from fastcass._columns import Column, Stack
 from fastcass._loader import Loader
@@ -20,6 +21,9 @@ __all__ = [
     "CompositeShards",
     "Error",
     "Loader",
+    "Masked",
+    "Padded",
+    "Ragged",
     "RangeShards",
     "Stack",
     "Stats",

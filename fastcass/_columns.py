@@ -33,8 +33,12 @@ class Column:
         dtype: A NumPy or torch dtype, or its name. Numbers are cast to it. For a blob, it is the
             dtype of the array whose `tobytes()` was stored.
         shape: The shape of one row of a list, vector or blob. Left out, it is flat, and as long as
-            the table's first value.
-        fill: What a null becomes: a number, or an array of one row's shape.
+            the table's first value. With `ragged` or `pad_to`, it is that of each item of a row.
+        fill: What a null becomes: a number, or an array of one row's shape. With `ragged` or
+            `pad_to`, it is a row of any length, such as `[]`.
+        ragged: Give the rows of a list, set or blob end to end, as `Ragged(values, offsets)`.
+        pad_to: Fill them up to this many items, as `Padded(values, lengths)`.
+        pad_value: What they are filled up with.
     """
 
     name: str
@@ -42,6 +46,9 @@ class Column:
     dtype: Any = None
     shape: int | Sequence[int] | None = None
     fill: Any = UNSET
+    ragged: bool = False
+    pad_to: int | None = None
+    pad_value: Any = 0
 
     def __post_init__(self) -> None:
         _check_name(self.name)
@@ -51,6 +58,16 @@ class Column:
             shape = _parse.argument(f"Column {self.name!r}: shape", self.shape, _shape)
             object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "fill", _frozen(self.fill))
+        object.__setattr__(self, "pad_value", _frozen(self.pad_value))
+        ragged = _parse.argument(f"Column {self.name!r}: ragged", self.ragged, _parse.flag)
+        object.__setattr__(self, "ragged", ragged)
+        if self.pad_to is not None:
+            size = _parse.argument(f"Column {self.name!r}: pad_to", self.pad_to, _parse.integer(1))
+            object.__setattr__(self, "pad_to", size)
+            if ragged:
+                raise ConfigError(f"Column {self.name!r} has ragged= and pad_to=. Choose one.")
+        elif self.pad_value != 0:
+            raise ConfigError(f"Column {self.name!r} has pad_value= without pad_to=. Add that.")
 
 
 @dataclass(frozen=True)
@@ -158,7 +175,7 @@ def _dtype_name(dtype: Any, column: str) -> str:
         known = np.dtype(name if str(dtype).startswith("torch.") else dtype)
     except (TypeError, ValueError):
         known = None
-    if known is None or known.kind not in "biufM" or known.itemsize > 8:
+    if known is None or known.kind not in "biufmM" or known.itemsize > 8:
         raise ConfigError(
             f"dtype={dtype!r} is not valid for the column {column!r}: give a boolean, integer or "
             "float type, such as 'uint8', 'int64' or 'float32'."

@@ -7,9 +7,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from fastcass._batch.faults import CellError, Fault
-from fastcass._batch.fields import Selected, plan_output, takes_shape_from_data
-from fastcass._batch.layout import Layout
-from fastcass._columns import UNSET, flatten, match_name, names_of
+from fastcass._batch.planning import BatchPlan
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import decode_value
 from fastcass._engine.client import Client, Traffic
@@ -72,7 +70,7 @@ class Source:
         tokens = fault.origin.tokens
         try:
             key = self._runner.run(self._find_key(tokens, fault.column.name, fault.cell))
-        except Error:
+        except (Error, ValueError):  # The latter for a varint too long to print.
             key = None
         row = f"the row with {key}" if key else f"a row with a token in {tokens}"
         return fault.error(f"{row} of {self._client.table}")
@@ -82,27 +80,16 @@ class Source:
         await client.start()
         self.ring = Arc((client.topology.partitioner.ring,))
         self.arc = reduce(lambda arc, split: split.of(arc), self.table._splits, self.ring)
-        known = client.schema.columns
-        entries, build = flatten(self.table.columns, known)
-        wanted = [[match_name(n, known, client.table) for n in names_of(each)] for each in entries]
-        # A column that is selected twice would put the server on a slower path.
-        names = list(dict.fromkeys(name for entry_names in wanted for name in entry_names))
-        self.column_count = len(names)
-        await self.selection.open(names)
+        plan = BatchPlan(self.table.columns, self.table.nulls, client.schema, client.table)
+        self.column_count = len(plan.names)
+        await self.selection.open(plan.names)
         specs = self.selection.statement.prepared.columns
-        outputs = []
-        for entry, entry_names in zip(entries, wanted, strict=True):
-            selected = [Selected(names.index(n), specs[names.index(n)]) for n in entry_names]
-            if takes_shape_from_data(entry, selected[0].spec):
-                first = await self._first_value(entry_names[0], skip_nulls=entry.fill is not UNSET)
-                selected = [selected[0]._replace(first_value=first)]
-            outputs.append(plan_output(entry, selected))
-        self.layout = Layout(outputs, build)
-        self.density = await probe(client, names)
+        self.layout = await plan.layout(specs, self._first_value)
+        self.density = await probe(client, plan.names)
         page_bytes = min(self.settings.page_bytes, self.settings.queue_bytes // _PAGES_IN_QUEUE)
         self._sizer = PageSizer(page_bytes, self.density.row_bytes)
 
-    async def _first_value(self, name: str, *, skip_nulls: bool) -> bytes | None:
+    async def _first_value(self, name: str, skip_nulls: bool) -> bytes | None:
         """From the whole ring, so that all ranks and splits agree on it."""
         queries = await self.selection.other_columns([name], self.ring.ranges)
         async with aclosing(self._client.rows(queries, 1)) as rows:

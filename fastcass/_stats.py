@@ -16,6 +16,7 @@ class Stats:
         batches: Batches delivered.
         padded_rows: Rows that were repeats, to fill this rank's steps.
         dropped_rows: Rows that `drop_last` or `even="drop"` left out.
+        skipped_rows: Rows that `nulls="skip"` left out, among those read so far.
         pages: Pages received.
         bytes: Their size.
         retries: Requests that were sent again after a failure.
@@ -27,6 +28,7 @@ class Stats:
     batches: int = 0
     padded_rows: int = 0
     dropped_rows: int = 0
+    skipped_rows: int = 0
     pages: int = 0
     bytes: int = 0
     retries: int = 0
@@ -46,6 +48,7 @@ class Meter:
     batches: int = 0
     padded_rows: int = 0
     dropped_rows: int = 0
+    skipped_rows: int = 0
     traffic: Traffic = field(default_factory=Traffic)
     started: float = field(default_factory=time.perf_counter)
     ended: float | None = None
@@ -57,6 +60,7 @@ class Meter:
             batches=self.batches,
             padded_rows=self.padded_rows,
             dropped_rows=self.dropped_rows,
+            skipped_rows=self.skipped_rows,
             pages=self.traffic.pages,
             bytes=self.traffic.bytes,
             retries=self.traffic.retries,

@@ -26,7 +26,9 @@ class Table:
         where: A CQL condition, with `?` for each value.
         params: The values for those markers.
         allow_filtering: Accept a `where` for which the server reads rows only to discard them.
-        nulls: What a null in an array does where its column has no `fill`: `"raise"`.
+        nulls: What a null in an array does where its column has no `fill`. `"raise"` is an error,
+            `"mask"` gives each array that can hold one as `Masked(values, valid)`, and `"skip"`
+            leaves the row out.
         cluster: A `ClusterConfig`, or hosts as in `"db1,db2:9142"`. None takes the `FASTCASS_*`
             variables, and then 127.0.0.1:9042.
     """
@@ -58,7 +60,8 @@ class Table:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        _parse.normalize(self, allow_filtering=_parse.flag, nulls=_parse.one_of(["raise"]))
+        policies = _parse.one_of(["raise", "mask", "skip"])
+        _parse.normalize(self, allow_filtering=_parse.flag, nulls=policies)
 
     def split(self, fractions: Iterable[float], seed: int = 0) -> tuple["Table", ...]:
         """One table for each fraction. Together they hold every row, and they share no partition.

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import xxhash
 
 from fastcass._batch._native import Rows
-from fastcass._batch.layout import Span
+from fastcass._batch.layout import Required, Span
 from fastcass._cql.messages import ResultRows
-from fastcass._cql.wire import malformed
+from fastcass._cql.wire import CELL_LIMIT, malformed
 from fastcass._plan import checkpoint
 from fastcass._plan.order import mix
 from fastcass._plan.ring import TokenRange
 from fastcass._plan.runs import Bookmark, Position, Run
+from fastcass.errors import DataError
 
 
 class Piece(NamedTuple):
@@ -42,10 +43,16 @@ class SlicePage(NamedTuple):
 
 
 class Window:
-    def __init__(self, runs: Sequence[Run], column_count: int, padding: bool) -> None:
+    """Its size counts the rows that it skips, so they do not move the place where it ends."""
+
+    def __init__(
+        self, runs: Sequence[Run], column_count: int, padding: bool, required: Required
+    ) -> None:
         self.run, *self._later_runs = runs  # The first begins where this window does.
         self.rows = Rows(column_count)
         self.padding = padding
+        self.skipped_rows = 0
+        self._required = required
         self.is_sized = self.run.order is not None or self.run.digest is not None
         self.most_bytes = self.run.window_bytes if self.is_sized else sys.maxsize
         self._chunks: list[memoryview] = []
@@ -54,6 +61,8 @@ class Window:
     def digest(self) -> str:
         """Worked out only for a checkpoint."""
         digest = xxhash.xxh3_64()
+        if self._required:  # A position counts the rows that these columns let through.
+            digest.update(bytes(str(self._required), "ascii"))
         for chunk in self._chunks:
             digest.update(chunk)
         return digest.hexdigest()
@@ -73,13 +82,15 @@ class Window:
         return added, data[size:]
 
     def sealed(self) -> "Window":
+        if self._required:
+            self.skipped_rows = self.rows.drop_nulls(self._required)
         if self.run.order is not None:
             self.rows.shuffle(mix(self.run.order, self.run.first, self.run.first_row))
         return self
 
     def following(self, place: int, row: int = 0, bookmark: Bookmark | None = None) -> "Window":
         runs = (self.run.starting_at(place, row, bookmark), *self._later_runs)
-        return Window(runs, self.rows.columns, self.padding)
+        return Window(runs, self.rows.columns, self.padding, self._required)
 
 
 @dataclass(slots=True)
@@ -94,11 +105,15 @@ class Step:
 
 
 def cut_windows(
-    runs: Sequence[Run], pages: Iterator[SlicePage], column_count: int, padding: bool
+    runs: Sequence[Run],
+    pages: Iterator[SlicePage],
+    column_count: int,
+    padding: bool,
+    required: Required,
 ) -> Iterator[Window]:
     """`pages` hold the slices of `runs` in order. A window may be empty."""
     for index, run in enumerate(runs):
-        window = Window(runs[index:], column_count, padding)
+        window = Window(runs[index:], column_count, padding, required)
         for place in range(run.first, run.stop):
             is_last = place + 1 == run.stop
             first_row = run.first_row if place == run.first else 0
@@ -119,10 +134,10 @@ def cut_windows(
 
 
 def cut_windows_as_they_come(
-    run: Run, pages: Iterator[SlicePage], column_count: int, padding: bool
+    run: Run, pages: Iterator[SlicePage], column_count: int, padding: bool, required: Required
 ) -> Iterator[Window]:
     """For pages in any order. These windows have no position that could be resumed."""
-    window, slices, count = Window([run], column_count, padding), 0, 0
+    window, slices, count = Window([run], column_count, padding, required), 0, 0
     for page in pages:
         window.most_bytes = sys.maxsize
         window.add(page.rows.data, page.rows.row_count, page.piece)
@@ -182,7 +197,12 @@ def _skip(page: ResultRows, count: int) -> memoryview:
 
 
 def _index(rows: Rows, data: memoryview, count: int, most: int, origin: object) -> tuple[int, int]:
-    taken = rows.extend(data, count, most, origin)
+    try:
+        taken = rows.extend(data, count, most, origin)
+    except OverflowError:
+        raise DataError(
+            f"A row holds a cell over {CELL_LIMIT}. Leave its column out of columns=."
+        ) from None
     if taken is None:
         raise malformed("a page ends inside a row")
     return taken

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from fastcass._cql.wire import Reader, malformed
+from fastcass.errors import SchemaError
 
 MAX_NESTING = 32
 
@@ -31,6 +32,17 @@ SCALARS = {
     "duration": (0x15, "DurationType"),
 }
 CONTAINER_CLASSES = {"list": "ListType", "set": "SetType", "map": "MapType", "tuple": "TupleType"}
+# The scalars that a vector holds without a length. The server leaves out several that could be.
+FIXED_WIDTHS = {
+    "boolean": 1,
+    "int": 4,
+    "float": 4,
+    "bigint": 8,
+    "double": 8,
+    "timestamp": 8,
+    "uuid": 16,
+    "timeuuid": 16,
+}
 
 _CUSTOM, _LIST, _MAP, _SET, _UDT, _TUPLE = 0x00, 0x20, 0x21, 0x22, 0x30, 0x31
 _BY_NUMBER = {number: name for name, (number, _) in SCALARS.items()} | {0x0A: "text"}
@@ -48,6 +60,13 @@ class CqlType:
     name: str = ""  # Of a user type or a custom class.
     keyspace: str = ""
     field_names: tuple[str, ...] = ()
+
+    @property
+    def fixed_width(self) -> int:
+        """Its size as an element of a vector, or 0 if each element has a length before it."""
+        if self.kind == "vector":
+            return self.dimension * self.members[0].fixed_width
+        return FIXED_WIDTHS.get(self.kind, 0)
 
     def __str__(self) -> str:
         if self.name or not self.members:
@@ -76,7 +95,7 @@ def read_type(reader: Reader, depth: int = 0) -> CqlType:
     return CqlType(kind, tuple(read_type(reader, depth + 1) for _ in range(arity)))
 
 
-def parse_class(text: str, depth: int = 0) -> CqlType:
+def parse_class(text: str, depth: int = 0, wrappers: int = 0) -> CqlType:
     """Parse a class string such as `org.apache...VectorType(org.apache...FloatType , 3)`."""
     _check_depth(depth)
     head, _, tail = text.strip().partition("(")
@@ -86,7 +105,9 @@ def parse_class(text: str, depth: int = 0) -> CqlType:
     try:
         match java, _split_arguments(tail):
             case "FrozenType" | "ReversedType", [inner]:
-                return parse_class(inner, depth + 1)
+                if wrappers == 2:  # They are no level of the type, so they have their own limit.
+                    raise ValueError("wrapped again and again")
+                return parse_class(inner, depth, wrappers + 1)
             case "VectorType", [element, dimension] if 0 < int(dimension) < 1 << 31:
                 return CqlType("vector", (parse_class(element, depth + 1),), int(dimension))
             case "UserType", [keyspace, name, *pairs]:
@@ -105,6 +126,8 @@ def parse_class(text: str, depth: int = 0) -> CqlType:
             ):
                 members = tuple(parse_class(inner, depth + 1) for inner in inners)
                 return CqlType(_CONTAINER_BY_CLASS[java], members)
+    except SchemaError:  # It is a ValueError too.
+        raise
     except ValueError:
         raise malformed(f"the type {text[:200]!r}") from None
     return CqlType("custom", name=text)
@@ -139,4 +162,7 @@ def _user_type(keyspace: str, name: str, fields: list[tuple[str, CqlType]]) -> C
 
 def _check_depth(depth: int) -> None:
     if depth > MAX_NESTING:
-        raise malformed(f"a type nested more than {MAX_NESTING} deep")
+        raise SchemaError(
+            f"A column's type is nested more than {MAX_NESTING} deep, which is the limit. Name the "
+            "other columns in columns=."
+        )

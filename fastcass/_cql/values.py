@@ -1,18 +1,21 @@
 """Single values to and from their bytes, by cassandra-driver's codecs."""
 
 import uuid
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from cassandra import cqltypes
 
+from fastcass._cql.cells import count_values
+from fastcass._cql.codecs import codec_of
 from fastcass._cql.messages import ColumnSpec
-from fastcass._cql.types import CONTAINER_CLASSES, SCALARS, CqlType
-from fastcass.errors import ConfigError
+from fastcass._cql.types import CqlType
+from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES, MalformedReplyError
+from fastcass.errors import ConfigError, DataError
 
 _PROTOCOL_VERSION = 4
+_MOST_VALUES = MAX_CELL_BYTES // 8  # Each costs a pointer at least.
 
 # The driver would take anything for these: bytes(5) is five zeros, and "no" is a true boolean.
 _REQUIRED_CLASSES: dict[str, tuple[type, ...]] = {
@@ -31,7 +34,26 @@ def encode_params(markers: Sequence[ColumnSpec], params: Sequence[object]) -> tu
 
 
 def decode_value(cql_type: CqlType, data: bytes | None) -> Any:
-    return _codec(cql_type).from_binary(data, _PROTOCOL_VERSION)
+    return value_decoder(cql_type)(data)
+
+
+def value_decoder(cql_type: CqlType) -> Callable[[bytes | None], Any]:
+    """A function from a cell to the driver's value. It raises `DataError` and nothing else."""
+    return partial(_decode, cql_type, codec_of(cql_type))
+
+
+def _decode(cql_type: CqlType, codec: Any, data: bytes | None) -> Any:
+    if data is None:
+        return None
+    try:
+        if cql_type.members and count_values(cql_type, memoryview(data)) > _MOST_VALUES:
+            raise ValueError(f"its Python values would be over {CELL_LIMIT}")
+        return codec.from_binary(data, _PROTOCOL_VERSION)
+    except MalformedReplyError:
+        reason = "a length or a count does not fit the cell"
+    except Exception as error:  # The codecs raise whatever Python's own types do.
+        reason = str(error)[:200] or type(error).__name__
+    raise DataError(f"{len(data)} bytes give no Python value of {cql_type}: {reason}.")
 
 
 def encode_value(marker: ColumnSpec, param: object, argument: str) -> bytes:
@@ -39,7 +61,7 @@ def encode_value(marker: ColumnSpec, param: object, argument: str) -> bytes:
         if param is None:
             raise TypeError("CQL cannot compare with null")
         plain = _plain(marker.type, param)
-        return bytes(_codec(marker.type).serialize(plain, _PROTOCOL_VERSION))
+        return bytes(codec_of(marker.type).serialize(plain, _PROTOCOL_VERSION))
     except Exception as error:  # The codecs raise whatever the value's own methods do.
         raise ConfigError(
             f"The value {param!r} for {marker.name!r} is not a valid {marker.type} ({error}). "
@@ -49,6 +71,8 @@ def encode_value(marker: ColumnSpec, param: object, argument: str) -> bytes:
 
 def _plain(cql_type: CqlType, param: object) -> object:
     """Accept the forms in which batches and people hold a value, beside the driver's own."""
+    if isinstance(param, np.timedelta64) and cql_type.kind == "time":
+        return param.astype("timedelta64[ns]").item()
     if isinstance(param, np.datetime64):
         return param.astype("datetime64[D]" if cql_type.kind == "date" else "datetime64[ms]").item()
     if cql_type.kind in ("uuid", "timeuuid") and isinstance(param, str | np.ndarray):
@@ -61,19 +85,3 @@ def _plain(cql_type: CqlType, param: object) -> object:
     if not isinstance(plain, _REQUIRED_CLASSES.get(cql_type.kind, object)):
         raise TypeError(f"it is a {type(plain).__name__}")
     return plain
-
-
-@cache
-def _codec(cql_type: CqlType) -> Any:
-    members = [_codec(member) for member in cql_type.members]
-    if cql_type.kind == "udt":
-        return cqltypes.UserType.make_udt_class(
-            cql_type.keyspace, cql_type.name, cql_type.field_names, tuple(members)
-        )
-    if cql_type.kind == "vector":
-        return cqltypes.VectorType.apply_parameters([*members, cql_type.dimension], None)
-    if cql_type.kind in CONTAINER_CLASSES:
-        return getattr(cqltypes, CONTAINER_CLASSES[cql_type.kind]).apply_parameters(members)
-    if cql_type.kind in SCALARS:
-        return getattr(cqltypes, SCALARS[cql_type.kind][1])
-    return cqltypes.BytesType

@@ -2,6 +2,9 @@
 
 from fastcass.errors import ClusterError
 
+MAX_CELL_BYTES = 256 << 20  # Also of one row of an array. MOST_BYTES in csrc/fields.pxd equals it.
+CELL_LIMIT = f"the limit of {MAX_CELL_BYTES >> 20} MiB"
+
 
 class MalformedReplyError(ClusterError):
     """A reply that breaks the protocol."""
@@ -56,6 +59,12 @@ class Reader:
         if count < 0:
             raise malformed(f"a count of {count}")
         return count
+
+    def unsigned_vint(self) -> int:
+        """Each leading one of the first byte announces one more byte."""
+        first = self.take(1)[0]
+        extra = 8 - (first ^ 0xFF).bit_length()
+        return (first & 0xFF >> extra) << 8 * extra | int.from_bytes(self.take(extra))
 
     def string(self) -> str:
         return str(self.take(self.short()), "utf-8", "replace")

@@ -1,7 +1,7 @@
 """What a node knows of the ring and of one table, read from its system tables as plain data."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ class Schema:
     clustering_key: tuple[str, ...]
     static_columns: tuple[str, ...]
     regular_columns: tuple[str, ...]
+    types: Mapping[str, str]  # As in CQL. Replies do not say whether a column is frozen.
 
     @property
     def primary_key(self) -> tuple[str, ...]:
@@ -81,7 +82,10 @@ async def read_schema(node: Node, name: TableName) -> Schema:
     def named(kind: str) -> tuple[str, ...]:
         return tuple(column["column_name"] for column in columns if column["kind"] == kind)
 
-    return Schema(*map(named, ["partition_key", "clustering", "static", "regular"]))
+    types = {column["column_name"]: column["type"] for column in columns}
+    return Schema(
+        named("partition_key"), named("clustering"), named("static"), named("regular"), types
+    )
 
 
 async def read_topology(node: Node, keyspace: str, local_dc: str | None) -> Topology:

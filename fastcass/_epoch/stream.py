@@ -126,15 +126,17 @@ class Stream:
             return
         whole = len(runs) == 1 and not runs[0].first_row and not runs[0].digest
         in_order = self._options.in_order or not whole or runs[0].stop_row is not None
-        columns = self._source.column_count
+        columns, required = self._source.column_count, self._source.layout.required
         with closing(self._pages(runs, in_order=in_order)) as pages:
             if in_order:
-                windows = cut_windows(runs, pages, columns, padding)
+                windows = cut_windows(runs, pages, columns, padding, required)
             else:
-                windows = cut_windows_as_they_come(runs[0], pages, columns, padding)
+                windows = cut_windows_as_they_come(runs[0], pages, columns, padding, required)
             for window in windows:
                 if window.run.digest and window.run.digest != window.digest:
                     self._rows_have_changed(window)
+                if not padding and not window.run.given:  # A begun window has been counted.
+                    self._progress.meter.skipped_rows += window.skipped_rows
                 if len(window.rows):
                     yield window
 

@@ -22,10 +22,10 @@ from tests.support.database import Database
 def name(db):
     definition = (
         'id int PRIMARY KEY, label int, "Case" int, "CASE" int, feats list<float>, '
-        "vec vector<float, 4>, raw blob, note text, price decimal"
+        "tag uuid, raw blob, note text, price decimal"
     )
-    rows = [(key, 300, [1.5] * (2 + key // 9), [0.0] * 4, b"12345") for key in range(10)]
-    return db.create(definition, "id, label, feats, vec, raw", rows)
+    rows = [(key, 300, [1.5] * (2 + key // 9), b"12345") for key in range(10)]
+    return db.create(definition, "id, label, feats, raw", rows)
 
 
 @pytest.mark.parametrize(
@@ -33,19 +33,19 @@ def name(db):
     [
         ("lable", SchemaError, "no column 'lable'. Did you mean 'label'"),
         ("case", SchemaError, "'CASE' and 'Case'"),
-        ("price", SchemaError, "'price' has the type decimal.*cannot read"),
+        (Column("price", dtype="float64"), SchemaError, "'price' has the type decimal.*dtype="),
         (Column("note", dtype="int32"), SchemaError, "'note'.*dtype='int32'"),
         (Column("label", dtype="datetime64[s]"), SchemaError, "'label'.*datetime64"),
         (Column("label", dtype="int8"), DataError, "'label' holds 300, which int8.*id="),
         (Column("feats", dtype="int32"), DataError, r"'feats' holds \[1.5"),
         (Column("label", fill=0.5), SchemaError, "'label'.*fill=0.5"),
         (Column("label", dtype="bfloat16"), ConfigError, "NumPy has no bfloat16"),
-        (Column("vec", shape=(3, 2)), SchemaError, r"'vec'.*4 value.*shape=\(3, 2\)"),
+        (Column("tag", shape=(3, 2)), SchemaError, r"'tag'.*16 value.*shape=\(3, 2\)"),
         ("feats", DataError, r"'feats' has 3 elements where shape \(2,\).*id=9"),
         (Column("raw", dtype="float32"), SchemaError, "'raw'.*5 bytes.*float32"),
         (Column("raw", dtype="uint8", shape=4), DataError, r"'raw' has 5 bytes where shape \(4,\)"),
         (Column("raw", shape=5), SchemaError, "'raw'.*dtype="),
-        (Stack(["label", "vec"]), SchemaError, "'vec'.*Stack"),
+        (Stack(["label", "tag"]), SchemaError, "'tag'.*Stack"),
     ],
     ids=str,
 )

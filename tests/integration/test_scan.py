@@ -45,11 +45,11 @@ def test_small_tables_and_exact_multiples_of_a_page_and_a_batch(db, rows):
 
 
 def test_an_empty_table_reads_as_empty_arrays(db):
-    name = db.create("id int PRIMARY KEY, v vector<float, 3>, l list<int>, t text")
+    name = db.create("id int PRIMARY KEY, v uuid, l list<int>, t text")
     batch = db.table(name).read()
     assert [np.shape(batch[column]) for column in ("id", "v", "l", "t")] == [
         (0,),
-        (0, 3),
+        (0, 16),
         (0, 0),
         (0,),
     ]

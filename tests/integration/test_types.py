@@ -26,21 +26,21 @@ NUMBERS = {
 
 
 @pytest.mark.parametrize("kind", NUMBERS)
-def test_numbers_alone_and_in_lists_sets_and_vectors(db, kind):
+def test_numbers_alone_and_in_lists_and_sets(db, kind):
     dtype, values = NUMBERS[kind]
-    names = "id, one, thawed, ice, vec, uniq"
+    names = "id, one, thawed, ice, uniq"
     rows = [
         (
             i,
             values[i % len(values)],
-            *(RANDOM.choices(values, k=k) for k in (3, 21, 37)),
+            *(RANDOM.choices(values, k=k) for k in (3, 21)),
             {values[i % 2]},
         )
         for i in range(60)
     ]
     name = db.create(
         f"id int PRIMARY KEY, one {kind}, thawed list<{kind}>, ice frozen<list<{kind}>>, "
-        f"vec vector<{kind}, 37>, uniq set<{kind}>",
+        f"uniq set<{kind}>",
         names,
         rows,
     )
@@ -49,6 +49,30 @@ def test_numbers_alone_and_in_lists_sets_and_vectors(db, kind):
     for array, column in zip(batch, [np.array(c, dtype) for c in expected], strict=True):
         assert (array.dtype, array.shape) == (column.dtype, column.shape)
         assert array.tobytes() == column.tobytes()
+
+
+@pytest.mark.vectors
+@pytest.mark.parametrize("kind", NUMBERS)
+def test_vectors_of_numbers(db, kind):
+    dtype, values = NUMBERS[kind]
+    rows = [(i, RANDOM.choices(values, k=37)) for i in range(60)]
+    name = db.create(f"id int PRIMARY KEY, vec vector<{kind}, 37>", "id, vec", rows)
+    array = db.table(name, "vec").read()
+    expected = np.array([vector for (vector,) in db.select(name, "vec")], dtype)
+    assert (array.dtype, array.shape, array.tobytes()) == (dtype, (60, 37), expected.tobytes())
+
+
+def test_dates_and_times_of_day(db):
+    name = db.create("id int PRIMARY KEY, day date, at time")
+    db.session.execute(f"INSERT INTO {name} (id, day, at) VALUES (1, '1969-12-30', '00:00:01.5')")
+    table = db.table(name, ["day", "at"])
+    day, at = table.read()
+    assert (day.dtype, at.dtype) == ("datetime64[D]", "timedelta64[ns]")
+    assert (day.tolist(), at.tolist()) == ([datetime.date(1969, 12, 30)], [1_500_000_000])
+    tensors = next(iter(DataLoader(table, 1)))
+    assert [(t.dtype, t.item()) for t in tensors] == [(torch.int64, -2), (torch.int64, 15 * 10**8)]
+    where = {"where": "day = ? AND at = ?", "params": [day[0], at[0]], "allow_filtering": True}
+    assert db.table(name, "id", **where).read().tolist() == [1]
 
 
 def test_counters(db):

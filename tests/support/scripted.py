@@ -160,10 +160,10 @@ class ScriptedNode:
 
     def _system_table(self, text):
         if "system_schema.columns" in text:
-            columns = {"column_name": "text", "kind": "text", "position": "int"}
+            columns = {"column_name": "text", "kind": "text", "position": "int", "type": "text"}
             rows = [
-                [name.encode(), b"regular" if place else b"partition_key", int32(-bool(place))]
-                for place, name in enumerate(self.table.columns)
+                [name.encode(), b"regular" if i else b"partition_key", int32(-bool(i)), t.encode()]
+                for i, (name, t) in enumerate(self.table.columns.items())
             ]
         elif "system_schema.keyspaces" in text:
             columns = {"replication": "map<text,text>"}

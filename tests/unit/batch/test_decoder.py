@@ -1,6 +1,5 @@
 """The extension against a slow reference, on whole, split, truncated and damaged pages."""
 
-import struct
 import sys
 import threading
 from itertools import pairwise
@@ -13,117 +12,27 @@ from hypothesis import strategies as st
 
 from fastcass import Column
 from fastcass._batch._native import CellError, Decoder, Rows
-from fastcass._batch.fields import Field, Selected, plan_output
-from fastcass._batch.layout import Layout
+from fastcass._batch.fields import Selected, plan_output
+from fastcass._batch.layout import make_layout
+from fastcass._batch.outputs import Field
 from fastcass._batch.slabs import NumpySlabs
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass.torch._slabs import PageableSlabs
-from tests.support.encoding import cell, collection
+from tests.support.encoding import cell
+from tests.support.reference import WIRE, Case, reference, require, rows_of
 
-WIRE = {
-    "boolean": "u1",
-    "tinyint": "i1",
-    "smallint": ">i2",
-    "int": ">i4",
-    "bigint": ">i8",
-    "float": ">f4",
-    "double": ">f8",
-}
 TARGETS = ["bool", "float16", "float32", "float64"]
 TARGETS += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-FILL = 1
 
 
-class Case:
-    """One column: its type, how to write a cell of it, and the slow way to read one."""
-
-    def __init__(self, form, element, length):
-        self.form, self.element, self.wire = form, element, np.dtype(WIRE[element])
-        self.length = 1 if form == "scalar" else length
-        self.spaced = form == "vector" and element in ("tinyint", "smallint")
-        members = (CqlType(element),)
-        self.type = {
-            "scalar": members[0],
-            "list": CqlType("list", members),
-            "vector": CqlType("vector", members, length),
-        }.get(form, CqlType(form))
-        shape = None if form in ("scalar", "vector") else length
-        self.entry = Column("c", shape=shape, fill=FILL, dtype="uint8" if form == "blob" else None)
-        if form == "text":
-            self.entry = Column("c")
-
-    def write(self, random):
-        if random.random() < 0.1:
-            return None
-        if self.form == "text":
-            return "".join(random.choices("aé€😀\0", k=random.randrange(4))).encode()
-        if self.form == "blob":
-            return random.randbytes(self.length)
-        numbers = [random.randbytes(self.wire.itemsize) for _ in range(self.length)]
-        if self.form == "list":
-            return collection([None if random.random() < 0.02 else n for n in numbers])
-        prefix = bytes([self.wire.itemsize]) if self.spaced else b""
-        return b"".join(prefix + number for number in numbers) if random.random() > 0.05 else b""
-
-    def read(self, data):
-        """The row's bytes in the array, or its string. Raises `ValueError` for a bad cell."""
-        if self.form == "text":
-            return None if data is None else data.decode()
-        if self.form == "blob":
-            require(data is None or len(data) == self.length)
-            return bytes([FILL]) * self.length if data is None else data
-        width = self.wire.itemsize
-        if not data:
-            numbers = [None] * self.length
-        elif self.form == "list":
-            require(data[:4] == struct.pack(">i", self.length))
-            numbers, used = read_cells(data[4:], self.length)
-            require(used == len(data) - 4)
-        elif self.spaced:
-            numbers = []
-            while data:
-                require(data[0] < len(data))
-                numbers, data = [*numbers, data[1 : 1 + data[0]]], data[1 + data[0] :]
-        else:
-            numbers = [data[start : start + width] for start in range(0, len(data), width)]
-        require(len(numbers) == self.length and all(len(n) == width for n in numbers if n))
-        numbers = [number or np.array(FILL, self.wire).tobytes() for number in numbers]
-        if self.element == "boolean":
-            return bytes(number != b"\0" for number in numbers)
-        return b"".join(number[::-1] for number in numbers)
-
-
-def require(condition):
-    if not condition:
-        raise ValueError("malformed")
-
-
-def read_cells(data, count):
-    cells, position = [], 0
-    for _ in range(count):
-        require(position + 4 <= len(data))
-        (size,) = struct.unpack_from(">i", data, position)
-        position += 4 + max(size, 0)
-        require(position <= len(data))
-        cells.append(None if size < 0 else data[position - size : position])
-    return cells, position
-
-
-def reference(cases, page, row_count):
-    cells, _ = read_cells(page, row_count * len(cases))
-    columns = [[case.read(c) for c in cells[i :: len(cases)]] for i, case in enumerate(cases)]
-    return [
-        c if case.form == "text" else b"".join(c) for case, c in zip(cases, columns, strict=True)
-    ]
-
-
-def layout_of(*columns):
+def layout_of(columns, nulls="raise"):
+    """`columns` are each an entry, its type, and whether that is a collection that is not frozen."""
     outputs = [
-        plan_output(entry, [Selected(index, ColumnSpec("c", cql_type))])
-        for index, (entry, cql_type) in enumerate(columns)
+        plan_output(entry, [Selected(i, ColumnSpec("c", cql_type), empty_is_null=thawed)], nulls)
+        for i, (entry, cql_type, thawed) in enumerate(columns)
     ]
-    return Layout(outputs, list)
+    return make_layout(outputs, list, nulls)
 
 
 def index(pages, column_count):
@@ -133,15 +42,17 @@ def index(pages, column_count):
     return rows
 
 
-def decode(cases, pages, cuts=()):
+def decode(cases, nulls, pages, cuts=()):
     rows, slabs = index(pages, len(cases)), NumpySlabs()
-    spans = [(rows, start, stop) for start, stop in pairwise([0, *sorted(cuts), len(rows)])]
-    layout = layout_of(*((case.entry, case.type) for case in cases))
+    layout = layout_of([(case.entry, case.type, case.thawed) for case in cases], nulls)
+    rows.drop_nulls(layout.required)
+    borders = [0, *sorted(min(cut, len(rows)) for cut in cuts), len(rows)]
+    spans = [(rows, start, stop) for start, stop in pairwise(borders)]
     try:
         batch = layout.decode(spans, len(rows), slabs.take).batch(slabs.view)
     except CellError as error:
         raise ValueError("refused") from error
-    return [part if isinstance(part, list) else part.tobytes() for part in batch]
+    return list(map(rows_of, batch))
 
 
 def outcome(function, *arguments):
@@ -151,41 +62,45 @@ def outcome(function, *arguments):
         return "refused"
 
 
-forms = st.sampled_from(["scalar", "scalar", "list", "vector", "blob", "text"])
-schemas = st.lists(
-    st.builds(Case, forms, st.sampled_from(list(WIRE)), st.integers(1, 40)), min_size=1, max_size=5
+forms = st.sampled_from(["scalar", "scalar", "list", "list", "vector", "blob", "text", "date"])
+elements, extents = st.sampled_from(list(WIRE)), st.sampled_from(["fixed", "padded", "ragged"])
+columns = st.builds(
+    Case, forms, elements, st.integers(1, 40), extents, st.booleans(), st.booleans()
 )
+schemas = st.lists(columns, min_size=1, max_size=5)
 
 
 @st.composite
 def tables(draw, most_rows=80):
     cases, random = draw(schemas), draw(st.randoms(use_true_random=True))
-    rows = []
+    nulls, rows = draw(st.sampled_from(["raise", "mask", "skip"])), []
     for _ in range(random.randint(0, most_rows)):
         repeat = rows and random.random() < 0.3  # Equal lengths take the indexer's quick path.
-        rows.append(rows[-1] if repeat else b"".join(cell(case.write(random)) for case in cases))
-    return cases, rows, random
+        cells = (cell(case.write(random, nulls)) for case in cases)
+        rows.append(rows[-1] if repeat else b"".join(cells))
+    return cases, nulls, rows, random
 
 
+@settings(max_examples=250)
 @given(tables())
 def test_whole_pages_equal_the_reference(table):
-    cases, rows, _ = table
+    cases, nulls, rows, _ = table
     page = b"".join(rows)
-    assert decode(cases, [(page, len(rows))]) == reference(cases, page, len(rows))
+    assert decode(cases, nulls, [(page, len(rows))]) == reference(cases, nulls, page, len(rows))
 
 
 @given(tables())
 def test_no_split_into_pages_or_spans_changes_the_batch(table):
-    cases, rows, random = table
+    cases, nulls, rows, random = table
     borders, cuts = ([random.randint(0, len(rows)) for _ in range(3)] for _ in range(2))
     parts = [rows[a:b] for a, b in pairwise([0, *sorted(borders), len(rows)])]
     pages = [(b"".join(part), len(part)) for part in parts]
-    assert decode(cases, pages, cuts) == reference(cases, b"".join(rows), len(rows))
+    assert decode(cases, nulls, pages, cuts) == reference(cases, nulls, b"".join(rows), len(rows))
 
 
 @given(tables(most_rows=4))
 def test_a_page_cut_short_at_any_byte_is_refused(table):
-    cases, rows, _ = table
+    cases, _, rows, _ = table
     page = b"".join(rows)
     for size in range(len(page)):
         assert (
@@ -196,17 +111,17 @@ def test_a_page_cut_short_at_any_byte_is_refused(table):
 @settings(max_examples=400)
 @given(tables(most_rows=6))
 def test_a_damaged_page_is_refused_or_read_as_the_reference_reads_it(table):
-    cases, rows, random = table
+    cases, nulls, rows, random = table
     page = bytearray(b"".join(rows))
     if page:
         page[random.randrange(len(page))] = random.choice([0, 1, 3, 4, 8, 0x7F, 0x80, 0xFF])
-    expected = outcome(reference, cases, bytes(page), len(rows))
-    assert outcome(decode, cases, [(bytes(page), len(rows))]) == expected
+    expected = outcome(reference, cases, nulls, bytes(page), len(rows))
+    assert outcome(decode, cases, nulls, [(bytes(page), len(rows))]) == expected
 
 
 def cast(source, target, values, slabs):
     page = b"".join(cell(np.array(value, WIRE[source]).tobytes()) for value in values)
-    layout = layout_of((Column("c", dtype=target), CqlType(source)))
+    layout = layout_of([(Column("c", dtype=target), CqlType(source), False)])
     rows = index([(page, len(values))], 1)
     return layout.decode([(rows, 0, len(rows))], len(rows), slabs.take).batch(slabs.view)[0]
 

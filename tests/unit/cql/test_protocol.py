@@ -67,7 +67,14 @@ def test_class_strings(java, cql):
 
 
 def test_endless_nesting_is_refused():
-    with pytest.raises(MalformedReplyError, match="nested"):
+    with pytest.raises(SchemaError, match="nested more than 32"):
         read_type(Reader(struct.pack(">H", 0x20) * 10_000))
-    with pytest.raises(MalformedReplyError, match="nested"):
-        parse_class("ListType(" * 1000 + "Int32Type" + ")" * 1000)
+    with pytest.raises(SchemaError, match="nested more than 32"):
+        parse_class("ListType(" * 33 + "Int32Type" + ")" * 33)
+    with pytest.raises(MalformedReplyError, match="FrozenType"):
+        parse_class("FrozenType(" * 5000 + "Int32Type" + ")" * 5000)
+
+
+def test_frozen_is_no_level_of_nesting():
+    parsed = parse_class("FrozenType(ListType(" * 32 + "Int32Type" + "))" * 32)
+    assert str(parsed) == "list<" * 32 + "int" + ">" * 32
