@@ -18,7 +18,7 @@ def seeds():
     yield (
         b"\0\x30" + string("ks") + string("point") + b"\0\1" + string("x") + b"\0\x09" + cell(None)
     )
-    yield b"FrozenType(MapType(UserType(ks,70,78:Int32Type),TupleType(SetType(ListType(TimeType)))))"
+    yield b"FrozenType(MapType(UserType(ks,70,78:LongType),TupleType(SetType(ListType(ByteType)))))"
 
 
 def run(data: bytes) -> None:

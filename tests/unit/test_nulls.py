@@ -1,14 +1,12 @@
 """Null policies and rows of varying length, from the table to the batch."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
 
 from fastcass import Column, Loader, Masked, Padded, Ragged, Stack, Table
 from fastcass.errors import ConfigError, DataError, SchemaError, StateError
-from fastcass.torch import DataLoader
+from fastcass.torch import CassandraIterableDataset, DataLoader
 from fastcass.torch._slabs import PinnedSlabs
 from tests.support.encoding import collection, int32
 from tests.support.epochs import saved
@@ -90,8 +88,8 @@ def test_a_sample_has_no_batch_axis_and_no_offsets(table):
 
 
 def test_workers_keep_the_containers(table):
-    source = table([Column("tokens", ragged=True), "n"], nulls="mask")
-    tokens, n = next(iter(DataLoader(source, 3, num_workers=1, batch_transform=tuple)))
+    dataset = CassandraIterableDataset(table([Column("tokens", ragged=True), "n"], nulls="mask"), 3)
+    tokens, n = next(iter(torch.utils.data.DataLoader(dataset, None, num_workers=1)))
     assert (type(tokens), type(n), tokens.offsets.tolist()) == (Ragged, Masked, [0, 0, 1, 3])
 
 
@@ -121,7 +119,7 @@ def test_a_fill_spares_its_rows_and_invalidates_a_state(table):
     loader = Loader(table(["id", "n"], nulls="skip"), 8)
     batches = iter(loader)
     next(batches)
-    filled = Loader(dataclasses.replace(loader.table, columns=["id", Column("n", fill=0)]), 8)
+    filled = Loader(table(["id", Column("n", fill=0)], nulls="skip"), 8)
     assert sum(map(len, keys(filled))) == COUNT
     filled.load_state_dict(saved(loader))
     with pytest.raises(StateError, match="cannot resume exactly"):

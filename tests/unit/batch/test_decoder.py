@@ -27,7 +27,7 @@ TARGETS += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 
 
 def layout_of(columns, nulls="raise"):
-    """`columns` are each an entry, its type, and whether that is a collection that is not frozen."""
+    """`columns` are each an entry, its type, and `Selected.empty_is_null`."""
     outputs = [
         plan_output(entry, [Selected(i, ColumnSpec("c", cql_type), empty_is_null=thawed)], nulls)
         for i, (entry, cql_type, thawed) in enumerate(columns)

@@ -68,7 +68,7 @@ def test_a_ragged_row_is_refused_before_a_slab_is_taken(size, count, problem):
 def test_a_batch_that_no_memory_holds():
     layout = layout_of("VectorType(FloatType,60000000)", Column("c"))
     with pytest.raises(DataError, match="no memory for a batch"):
-        layout.decode([], 2**40, NumpySlabs().take)
+        layout.decode([], 2**30, NumpySlabs().take)
 
 
 def test_ragged_values_and_offsets_stay_inside_their_slab():
