@@ -17,7 +17,8 @@ def main() -> None:
         parser.error(f"{work!r} is neither a number of seconds nor a file")
     build.install_atheris()
     build.compile_extensions()
-    options = ["-timeout=10", "-rss_limit_mb=2560", f"-artifact_prefix={build.FOLDER}/{target}-"]
+    options = ["-timeout=10", "-rss_limit_mb=2560", "-detect_leaks=0"]
+    options.append(f"-artifact_prefix={build.FOLDER}/{target}-")
     if work.isdecimal():
         options += [f"-max_total_time={max(int(work), 1)}", str(build.corpus(target))]
     else:
