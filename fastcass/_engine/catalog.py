@@ -2,7 +2,7 @@
 
 import uuid
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -31,6 +31,7 @@ class Schema:
     clustering_key: tuple[str, ...]
     static_columns: tuple[str, ...]
     regular_columns: tuple[str, ...]
+    types: Mapping[str, str]  # As in CQL. Replies do not say whether a column is frozen.
 
     @property
     def primary_key(self) -> tuple[str, ...]:
@@ -105,7 +106,10 @@ async def read_schema(node: Node, name: TableName) -> Schema:
     def named(kind: str) -> tuple[str, ...]:
         return tuple(column["column_name"] for column in columns if column["kind"] == kind)
 
-    return Schema(*map(named, ["partition_key", "clustering", "static", "regular"]))
+    types = {column["column_name"]: column["type"] for column in columns}
+    return Schema(
+        named("partition_key"), named("clustering"), named("static"), named("regular"), types
+    )
 
 
 @_strictly
