@@ -12,8 +12,15 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -m "not slow"
 
-test-all: $(READY)
+# Cassandra 4.1 needs Java 11: point FASTCASS_JAVA_HOME at one, or have micromamba fetch it.
+test-all: export FASTCASS_JAVA_HOME := $(or $(FASTCASS_JAVA_HOME),$(CURDIR)/build/java11/lib/jvm)
+test-all: $(READY) $(if $(FASTCASS_JAVA_HOME),,build/java11)
 	$(BIN)/pytest
+	$(BIN)/pytest tests/integration --cassandra 4.1 -m "not vectors and not slow" \
+		--ignore tests/integration/test_local_server.py --ignore tests/integration/test_demo.py
+
+build/java11:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge openjdk=11
 
 lint: $(READY)
 	$(BIN)/ruff check .

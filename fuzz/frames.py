@@ -6,8 +6,10 @@ The input's first byte is the size of each read.
 import asyncio
 from contextlib import suppress
 
+import lz4.block
+
 from fastcass._cql import frames, messages
-from fastcass._engine.connection import Connection, ReplyTooLargeError
+from fastcass._engine.connection import Connection
 from fastcass._pool import Pool
 from fastcass.errors import Error
 from tests.support import encoding
@@ -17,7 +19,7 @@ _COLUMNS = [("id", "int"), ("v", "vector<float,3>"), ("m", "map<text,int>")]
 _PREPARED = encoding.prepared_body(b"id", [("marker", "bigint")], _COLUMNS)
 _MOST_REPLY_BYTES = 1 << 16
 # The engine retries these, or turns them into public errors.
-_EXPECTED = (Error, messages.ServerError, ReplyTooLargeError, ConnectionError)
+_EXPECTED = (Error, messages.ServerError, frames.ReplyTooLargeError, ConnectionError)
 _loop = asyncio.new_event_loop()
 
 
@@ -25,7 +27,7 @@ class _Transport:
     """Stands in for the socket too, and does nothing."""
 
     def get_extra_info(self, name):
-        return self
+        return self if name == "socket" else None
 
     def fileno(self):
         return -1
@@ -41,6 +43,8 @@ def seeds():
     prefixes = bytes(16) + b"\0\1" + string("careful") + b"\0\1" + string("key") + int32(-1)
     yield b"\0" + frame(1, RESULT, _PREPARED) + frame(2, RESULT, rows)
     yield b"\5" + frame(3, RESULT, prefixes + rows, 0x0E) + frame(-1, 0x0C, b"event")
+    packed = int32(len(rows)) + lz4.block.compress(rows, store_size=False)
+    yield b"\0" + frame(2, RESULT, packed, 0x01)
     yield b"\1" + frame(2, ERROR, encoding.error_body(0x1001, "busy"))
 
 
@@ -49,7 +53,7 @@ def run(data: bytes) -> None:
 
 
 async def _exchange(data: bytes, read_size: int) -> None:
-    connection = Connection(Pool(0))
+    connection = Connection(Pool(0), timeout=60)
     connection.connection_made(_Transport())
     replies = [connection.send(messages.startup(), _MOST_REPLY_BYTES) for _ in range(3)]
     while data and not connection.closed:
