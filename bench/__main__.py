@@ -6,7 +6,7 @@ from collections.abc import Callable
 import click
 
 import fastcass
-from bench import memory, replay, report, server, shuffle
+from bench import memory, neighbour, replay, report, server, shuffle, tuning
 from bench.options import Options
 from bench.timing import BenchError
 from bench.workloads import WORKLOADS
@@ -15,6 +15,9 @@ from bench.workloads import WORKLOADS
 MODES: dict[str, Callable[[Options], report.Section]] = {
     "server": server.run,
     "shuffle": shuffle.run,
+    "sweep": tuning.sweep,
+    "distance": tuning.distance,
+    "neighbour": neighbour.run,
     "replay": replay.run,
     "memory": memory.run,
 }
@@ -34,7 +37,7 @@ def _parse_tables(context: click.Context, option: click.Parameter, text: str) ->
     "--tables",
     default="",
     callback=_parse_tables,
-    help=f"Some of {','.join(WORKLOADS)}. By default all, and two of them for `memory`.",
+    help=f"Some of {','.join(WORKLOADS)}. By default all, and two of them in the slower modes.",
 )
 @click.option(
     "--rounds",

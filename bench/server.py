@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from cassandra.cython_deps import HAVE_CYTHON
@@ -34,10 +35,11 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_fastcass(job: Job, shuffle: bool = False) -> Iterator[Client]:
+def open_fastcass(job: Job, warm: bool = True, **options: Any) -> Iterator[Client]:
     table = job.workload.table(f"{job.host}:{job.port}")
-    with fastcass.Loader(table, job.workload.batch_size, shuffle=shuffle) as loader:
-        count_rows(loader)  # It connects, and fills its pools, on first use.
+    with fastcass.Loader(table, job.workload.batch_size, **options) as loader:
+        # It connects with its first batch, and fills its pools in its first epoch.
+        count_rows(loader if warm else islice(loader, 1))
         yield Client(lambda: count_rows(loader), job.workload.rows)
 
 
