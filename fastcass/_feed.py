@@ -43,6 +43,7 @@ class Feed:
         self.shard = Shard()
         self.schedule = Schedule()
         self._source: Source | None = None
+        self._values: tuple[tuple[bytes, ...], ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_source": None}
@@ -64,10 +65,14 @@ class Feed:
         self.schedule.load(checkpoint.load(state, self._reads), self.shard, strict)
 
     def batches(
-        self, slabs: Slabs, even: tuple[str, Callable[[], Exchange]] | None = None
+        self,
+        slabs: Slabs,
+        even: tuple[str, Callable[[], Exchange]] | None = None,
+        received: Callable[[], int] | None = None,
     ) -> Generator[Any, None, None]:
         """One epoch. `even` is how to level it with other ranks, and how to reach them."""
         progress = self.schedule.begin(self.shard)
+        progress.received = received
         meter, remember = progress.meter, progress.recent.append
         try:
             with closing(self._decode(progress, slabs, even)) as decoded:
@@ -75,7 +80,7 @@ class Feed:
                     meter.rows += step.rows
                     meter.padded_rows += step.padded_rows
                     meter.batches += 1
-                    remember(step)
+                    remember((meter.batches, step))
                     yield batch
             progress.finished = True
         finally:
@@ -92,9 +97,14 @@ class Feed:
         return self._open().layout.decode([], 0, slabs.take).batch(slabs.view)
 
     def _open(self) -> Source:
-        if self._source is None or not self._source.alive:
-            self._source = Source(self.table, self.options.sharding, self.settings)
-        return self._source
+        source = self._source
+        if source is None or not source.alive:
+            # It is kept before it is opened, so that `close` can interrupt that.
+            source = self._source = Source(self.table, self.options.sharding, self.settings)
+        source.open()
+        # Kept apart from the source, so that saving a state never needs the cluster.
+        self._values = source.selection.params, source.selection.bounds
+        return source
 
     def _decode(
         self, progress: Progress, slabs: Slabs, even: tuple[str, Callable[[], Exchange]] | None
@@ -130,19 +140,21 @@ class Feed:
         table, options, sharding = self.table, self.options, self.options.sharding
         if not options.in_order:
             raise StateError("A loader with in_order=False cannot resume. Leave in_order out.")
+        if (table.params or sharding) and not self._values:
+            self._open()  # Only the server can tell how the values are encoded.
         entries, _ = flatten(table.columns, ())
         names = dict.fromkeys(name.lower() for entry in entries for name in names_of(entry))
         return {
             "table": table.name,
             "columns": ", ".join(names) or "*",
             "where": table.where and " ".join(table.where.split()),
-            "params": _digest(self._open().selection.params) if table.params else None,
+            "params": _digest(self._values[0]) if table.params else None,
             "nulls": table.nulls,
             "split": ", then ".join(map(repr, table._splits)) or None,
             "sharding": f"{type(sharding).__name__} on {sharding.column.lower()}"
             if sharding
             else "hash",
-            "bounds": _digest(self._open().selection.bounds) if sharding else None,
+            "bounds": _digest(self._values[1]) if sharding else None,
             "shuffle": options.shuffle,
             "seed": str(options.seed),
         }

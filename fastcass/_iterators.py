@@ -4,7 +4,7 @@ import asyncio
 import queue
 import threading
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, Self
 
@@ -49,7 +49,11 @@ class AsyncEpochIterator:
     its own, because Python waits for an executor's threads at exit, however long they block.
     """
 
-    def __init__(self, batches: EpochIterator) -> None:
+    def __init__(self, begin: Callable[[Callable[[], int]], Generator[Any, None, None]]) -> None:
+        """`begin` gets a function that tells how many batches the user has received."""
+        self._received = received = [0]
+        batches = EpochIterator(begin(lambda: received[0]))
+        self._turn = asyncio.Lock()
         self._requests: queue.SimpleQueue[Future[Any] | None] = queue.SimpleQueue()
         self._next: asyncio.Future[Any] | None = None
         self._stop = weakref.finalize(self, self._requests.put, None)
@@ -62,6 +66,10 @@ class AsyncEpochIterator:
         return self
 
     async def __anext__(self) -> Any:
+        async with self._turn:
+            return await self._receive()
+
+    async def _receive(self) -> Any:
         if self._exhausted:
             raise StopAsyncIteration
         if not self._stop.alive:
@@ -78,6 +86,7 @@ class AsyncEpochIterator:
             self._exhausted = True
             self._stop()
             raise StopAsyncIteration
+        self._received[0] += 1
         return batch
 
     async def aclose(self) -> None:

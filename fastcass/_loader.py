@@ -1,6 +1,7 @@
 """The NumPy loader, and what all loaders have in common."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from fastcass import _parse
@@ -103,7 +104,7 @@ class Loader(Controls):
         return EpochIterator(self._feed.batches(self._slabs))
 
     def __aiter__(self) -> AsyncIterator[Any]:
-        return AsyncEpochIterator(EpochIterator(self._feed.batches(self._slabs)))
+        return AsyncEpochIterator(partial(self._feed.batches, self._slabs, None))
 
     def __len__(self) -> int:
         return length_of(self._feed)

@@ -103,6 +103,8 @@ class Settings:
     def resolve(cls, keywords: Mapping[str, object]) -> "Settings":
         """A keyword beats a variable, which beats the default. `None` and "" mean unset."""
         values = parse_keywords(keywords)
+        if "hosts" in values:  # A bundle would stand in their place.
+            values.setdefault("secure_connect_bundle", None)
         for name, definition in DEFINITIONS.items():
             if name not in values:
                 typed = os.environ.get(variable(name), "")

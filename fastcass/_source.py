@@ -1,5 +1,6 @@
 """One table, opened: the engine's connections, the prepared scan and the layout of a batch."""
 
+import threading
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import aclosing
@@ -34,11 +35,17 @@ class Source:
         self._runner = Runner(at_close=self._client.close)
         self._scans: weakref.WeakSet[Scan[Any]] = weakref.WeakSet()
         self.close = weakref.finalize(self, _close, self._runner, self._scans)
-        try:
-            self._runner.run(self._open())
-        except BaseException:
-            self.close()
-            raise
+        self._opening, self._is_open = threading.Lock(), False
+
+    def open(self) -> None:
+        with self._opening:
+            try:
+                if not self._is_open:
+                    self._runner.run(self._open())
+            except BaseException:
+                self.close()
+                raise
+            self._is_open = True
 
     @property
     def alive(self) -> bool:

@@ -9,10 +9,12 @@ from collections import namedtuple
 from functools import lru_cache
 from typing import Any
 
-from cassandra import cqltypes
+from cassandra import cqltypes, util
 
 from fastcass._cql.cells import vector_elements
 from fastcass._cql.types import CONTAINER_CLASSES, SCALARS, CqlType
+
+_SMALL_SET = 256
 
 
 class _ContainerCodec(cqltypes.CassandraTypeType):  # type: ignore[misc]
@@ -40,6 +42,8 @@ def codec_of(cql_type: CqlType) -> Any:
         attributes["deserialize"] = classmethod(_read_vector)
     else:
         base = getattr(cqltypes, CONTAINER_CLASSES[kind])
+        if kind == "set":
+            attributes["adapter"] = staticmethod(_sorted_set)
     return _ContainerCodec("_Codec", (base,), attributes)  # The underscore keeps it unregistered.
 
 
@@ -47,6 +51,19 @@ def _read_vector(codec: Any, data: bytes, version: int) -> list[Any]:
     """The driver's own copies the rest of the cell for each element."""
     elements = vector_elements(codec.cql_type, data)
     return [codec.subtype.from_binary(bytes(element), version) for element in elements]
+
+
+def _sorted_set(elements: list[Any]) -> Any:
+    """The driver inserts one by one, which is quadratic unless the elements come in order."""
+    if len(elements) <= _SMALL_SET:
+        return util.SortedSet(elements)
+    found = util.SortedSet()
+    try:
+        found._items = sorted(elements)
+    except TypeError:  # Python cannot order maps, for one. They keep the server's order.
+        found._items = elements
+    # That name is private. Should the driver change it, be slow rather than wrong.
+    return found if len(found) == len(elements) else util.SortedSet(elements)
 
 
 @lru_cache(maxsize=1024)

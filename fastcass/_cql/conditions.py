@@ -13,6 +13,7 @@ _OPAQUE = re.compile(
 _NOT_IN_WHERE = {
     r"\btoken\s*\(": "token(): fastcass cuts the ring itself",
     r"\blimit\s+[\d?:]": "LIMIT: it would apply to each slice. Stop iterating instead",
+    r"\bor\b": "OR: it would reach past a slice's tokens. Use IN, or one table for each case",
     r"\border\s+by\b": "ORDER BY: rows come in token order",
     r"\bgroup\s+by\b": "GROUP BY: a scan gives plain rows",
     r"\ballow\s+filtering\b": "ALLOW FILTERING: pass allow_filtering=True instead",

@@ -24,6 +24,8 @@ Row = dict[str, Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOST_PAGES = 200
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -198,7 +200,7 @@ async def _select(node: Node, text: str, *names: str) -> list[Row]:
     values = [name.encode() for name in names]
     rows: list[Row] = []
     paging_state = None
-    while True:
+    for _ in range(_MOST_PAGES):
         page = await node.execute(statement, values, 5000, paging_state, consistency="ONE")
         rows += (
             {
@@ -209,3 +211,4 @@ async def _select(node: Node, text: str, *names: str) -> list[Row]:
         )
         if (paging_state := page.paging_state) is None:
             return rows
+    raise malformed("a system table has no end")

@@ -171,7 +171,14 @@ class Node:
                 slot.waiting -= 1
         self.requests += 1
         started = time.monotonic()
-        reply = await connection.send(request, max_bytes)
+        try:
+            reply = await connection.send(request, max_bytes)
+        except TimeoutError:
+            # A firewall that has forgotten this connection has forgotten the idle ones too.
+            for idle in self._slots:
+                if idle.connection and not idle.load:
+                    idle.connection.close()
+            raise
         seconds = time.monotonic() - started
         self.round_trip = min(self.round_trip, seconds)
         self.slowest = max(0.95 * self.slowest, seconds)

@@ -4,6 +4,7 @@ The server's own estimates are missing for fresh tables and change by the minute
 fixed numbers of rows, whatever the settings, so an unchanged table always gives the same answer.
 """
 
+import logging
 from collections.abc import Sequence
 from contextlib import aclosing
 from fractions import Fraction
@@ -13,6 +14,8 @@ from fastcass._engine.client import Client, Query
 from fastcass._engine.retry import UnreadableError
 from fastcass._plan.sizing import Density
 from fastcass.errors import ConfigError
+
+_log = logging.getLogger("fastcass")
 
 Row = list[bytes | None]
 
@@ -37,7 +40,10 @@ async def probe(client: Client, columns: Sequence[str]) -> Density:
     """Ignores the user's filter, since the server works for each row that it passes over."""
     try:
         return await _probe(client, columns)
-    except UnreadableError:  # The scan may never meet those rows. If it does, it says where.
+    except UnreadableError as error:  # The scan may never meet those rows.
+        _log.warning(
+            "The plan, and a shuffle's order, rest on a guess of the table's size. %s", error
+        )
         return _UNKNOWN
 
 

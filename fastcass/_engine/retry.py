@@ -15,6 +15,7 @@ Failure = ServerError | OSError | ReplyTooLargeError
 
 _BUDGET_IN_TIMEOUTS = 3  # A minute by default, which lets a node restart.
 _FEWEST_ATTEMPTS = 3
+_PATIENT_ATTEMPTS = 9  # About four seconds.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 2.0
 _jitter = random.Random()  # The module's generator is the user's, who may have seeded it.
 
@@ -29,6 +30,7 @@ class Remedy(Flag):
     REST_NODE = auto()
     FEWER_ROWS = auto()
     FEWER_PAGES = auto()
+    PATIENCE = auto()  # Where fewer rows do not help, a few seconds may.
 
 
 _ELSEWHERE = Remedy.WAIT | Remedy.REST_NODE
@@ -40,7 +42,7 @@ _REMEDIES: dict[int, Remedy] = {
     ErrorCode.UNPREPARED: _ELSEWHERE,
     ErrorCode.OVERLOADED: Remedy.WAIT | Remedy.FEWER_PAGES,
     ErrorCode.READ_TIMEOUT: _GENTLER,
-    ErrorCode.READ_FAILURE: Remedy.FEWER_ROWS,  # Too many tombstones or bytes, as a rule.
+    ErrorCode.READ_FAILURE: Remedy.FEWER_ROWS | Remedy.PATIENCE,  # Mostly tombstones.
 }
 
 
@@ -75,13 +77,15 @@ class Budget:
     def pause(self, remedy: Remedy, page_rows: int) -> float | None:
         """Count a failure. The seconds to wait before the next attempt, or None to give up."""
         self.failures += 1
-        if remedy == Remedy.FEWER_ROWS:  # Time does not mend this, so only rows bound it.
+        if remedy & ~Remedy.PATIENCE == Remedy.FEWER_ROWS:
             if page_rows > 1:
                 return 0
             self._fruitless += 1
+            if self._fruitless == (_PATIENT_ATTEMPTS if Remedy.PATIENCE in remedy else 1):
+                return None
         self._waits += 1
         is_late = self._waits >= _FEWEST_ATTEMPTS and time.monotonic() >= self._deadline
-        if not remedy or is_late or self._fruitless == _FEWEST_ATTEMPTS:
+        if not remedy or is_late:
             return None
         longest = _FIRST_PAUSE_SECONDS * 2 ** min(self._waits - 1, 16)
         return min(longest, _LONGEST_PAUSE_SECONDS) * _jitter.uniform(0.5, 1)

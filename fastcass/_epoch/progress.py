@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from fastcass._batch.windows import Step
 from fastcass._plan import checkpoint
@@ -23,8 +23,11 @@ class Progress:
         self.epoch, self.shard, self.resumed, self.strict = epoch, shard, resumed, strict
         self.meter = Meter(epoch)
         self.finished = False
-        self.recent: deque[Step] = deque(maxlen=_STEPS_KEPT)  # The consumer appends to it.
-        self._settled: list[Positions] = []
+        # Steps by their number since `first_step`. The consumer appends to it.
+        self.recent: deque[tuple[int, Step]] = deque(maxlen=_STEPS_KEPT)
+        # Where batches are made on one thread and received on another: how many were received.
+        self.received: Callable[[], int] | None = None
+        self._settled: dict[int, Positions] = {}
         self.first_step, self._was_finished = 0, False
         if resumed is None:
             return
@@ -37,7 +40,7 @@ class Progress:
     @property
     def steps(self) -> int:
         """Batches delivered in this epoch, with those before a resume."""
-        return self.first_step + self.meter.batches
+        return self.first_step + (self.received() if self.received else self.meter.batches)
 
     def steps_left(self, steps_per_epoch: int | None) -> int | None:
         if steps_per_epoch is None:
@@ -51,30 +54,29 @@ class Progress:
     def end(self) -> None:
         """Keep the last positions, and let go of the pages behind them."""
         self.meter.ended = time.perf_counter()
-        self._settled = [self._positions(back) for back in range(len(self.recent))]
+        self._settled = {number: self._positions(number, step) for number, step in self.recent}
         self.recent.clear()
 
     def state(self, reads: Json, steps: int | None) -> Json:
         """After `steps` batches of this epoch, or after the last one delivered."""
-        now = self.steps
-        back = 0 if steps is None else now - steps
-        if back == self.meter.batches:
+        wanted = (self.steps if steps is None else steps) - self.first_step
+        if wanted == 0:
             return starting_state(reads, self.epoch, self.shard, self.resumed)
-        if not 0 <= back < min(self.meter.batches, _STEPS_KEPT):
+        step = dict(tuple(self.recent)).get(wanted)
+        positions = self._positions(wanted, step) if step else self._settled.get(wanted)
+        if positions is None:
             raise StateError(
-                f"There is no state for steps={steps}: this epoch has delivered {now} batches, and "
-                f"the states after the last {_STEPS_KEPT} are kept."
+                f"There is no state for steps={steps}: this epoch has delivered {self.steps} "
+                f"batches, and the states after the last {_STEPS_KEPT} are kept."
             )
-        positions = self._settled[back] if self._settled else self._positions(back)
         return checkpoint.dump(reads, self.epoch, self.shard.readers, positions)
 
-    def _positions(self, back: int) -> Positions:
-        step, steps = self.recent[-1 - back], self.steps - back
+    def _positions(self, number: int, step: Step) -> Positions:
         places = (
             step.peers() if step.peers else {self.shard.reader: (step.window.position, step.given)}
         )
         return {
-            reader: checkpoint.advanced(position, given, steps)
+            reader: checkpoint.advanced(position, given, self.first_step + number)
             for reader, (position, given) in places.items()
         }
 

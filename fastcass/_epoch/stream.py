@@ -193,7 +193,7 @@ def _reads(
             if (mark := run.bookmark) and place == run.first:
                 # If the ring has changed, the query is gone, and the slice is read from its start.
                 known = [(number, *query.tokens) for number, query in queries]
-                if mark[:3] in known:
+                if known.count(mark[:3]) == 1:
                     first, row, paging_state = known.index(mark[:3]), mark.row, mark.paging_state
             for turn, (number, query) in enumerate(queries[first:], start=first + 1):
                 yield Read(

@@ -157,4 +157,10 @@ def _as_dataset(
         raise ConfigError(
             f"The dataset has batch_size={own} and the loader {batch_size}. Give only one."
         )
-    return CassandraIterableDataset(**source._arguments() | options) if options else source
+    if not options:
+        return source
+    if fixed := sorted({"rank", "world_size", "sharding"} & set(options)):
+        raise ConfigError(f"{fixed[0]}= decides the dataset's rows. Give it to the dataset.")
+    copy = CassandraIterableDataset(**source._arguments() | options)
+    copy._feed.schedule = source._feed.schedule  # Its epoch and its state stay the dataset's.
+    return copy

@@ -13,7 +13,7 @@ class Database:
     def __init__(self, address, session, replication_factor=1):
         self.address, self.session = address, session
         session.execute(
-            "CREATE KEYSPACE IF NOT EXISTS test WITH durable_writes = false AND replication = "
+            "CREATE KEYSPACE IF NOT EXISTS test WITH replication = "
             f"{{'class': 'SimpleStrategy', 'replication_factor': {replication_factor}}}"
         )
 

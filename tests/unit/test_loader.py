@@ -190,3 +190,21 @@ def test_importing_loads_no_framework():
 def test_a_missing_framework_names_its_extra():
     with start_python("import sys; sys.modules['torch'] = None; import fastcass.torch") as child:
         assert "pip install '.[torch]'" in child.communicate(timeout=60)[1]
+
+
+def test_close_interrupts_a_loader_that_is_still_connecting(node, ids):
+    loader, release = fastcass.Loader(ids, 100), threading.Event()
+    node.script = lambda request: loader.close() or not release.wait(20)
+    with pytest.raises(errors.StoppedError, match="closed"):
+        list(loader)
+    release.set()
+
+
+async def test_tasks_can_share_an_async_iterator(ids):
+    batches = aiter(fastcass.Loader(ids, 100))
+
+    async def drain():
+        return [row async for batch in batches for row in batch.tolist()]
+
+    first, second = await asyncio.gather(drain(), drain())
+    assert sorted(first + second) == ALL

@@ -89,3 +89,9 @@ def test_the_manual_lists_each_setting_as_it_is_defined():
         f"| `{variable(name)}` | {f'`{default}`' if default else 'unset'} | {meaning} |"
         for name, (_, default, meaning) in DEFINITIONS.items()
     ]
+
+
+def test_given_hosts_beat_a_bundle_from_a_variable(monkeypatch):
+    monkeypatch.setenv("FASTCASS_SECURE_CONNECT_BUNDLE", "/bundle.zip")
+    assert Settings.resolve({}).secure_connect_bundle == "/bundle.zip"
+    assert Settings.resolve({"hosts": "db"}).secure_connect_bundle is None

@@ -51,6 +51,7 @@ def test_where_keeps_strings_and_loses_comments(where, kept):
         (lambda: Table("ks.t", where="TOKEN (id) > 0"), r"token\(\)"),
         (lambda: Table("ks.t", where="a = 1 LIMIT/**/5"), "LIMIT"),
         (lambda: Table("ks.t", where="a = 1 order  by b"), "ORDER BY"),
+        (lambda: Table("ks.t", where="a = 1 or b = 2"), "OR"),
         (lambda: Table("ks.t", where="a = 1 ALLOW FILTERING"), "allow_filtering=True"),
         (lambda: Table("ks.t", where="a = ?", params="x"), "list"),
         (lambda: Table("ks.t", nulls="zero"), "nulls='zero'"),

@@ -211,3 +211,18 @@ def test_the_users_provider_answers_challenges(node, ids):
     node.handshake = lambda opcode, body: answers[body[4:]] if opcode == 0x0F else greeting
     assert ids.read(auth_provider=TwoSteps()).tolist() == ALL
     assert heard == [b"welcome"] * node.accepted
+
+
+def test_a_timeout_also_drops_idle_connections_that_may_be_dead(node, ids):
+    node.script = lambda request: time.sleep(0.05)
+    loader = warmed(ids, concurrency=6, request_timeout=1)
+    forgotten = set(node.connections)
+    node.script = lambda request: request.socket in forgotten and time.sleep(3)
+    loader._feed._source._pace.concurrency._fixed = 1
+    assert (len(forgotten) >= 6, epoch(loader), loader.stats.retries) == (True, ALL, 1)
+
+
+def test_a_read_failure_that_passes_is_waited_out(node, ids):
+    loader, turns = warmed(ids, concurrency=1), count()
+    node.script = lambda request: next(turns) < 9 and error(0x1300)
+    assert epoch(loader) == ALL

@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 import json
 from pathlib import Path
@@ -7,8 +8,10 @@ import pytest
 import fastcass
 from fastcass import Loader
 from fastcass.errors import ClusterError, StateError
+from fastcass.torch import CassandraIterableDataset, DataLoader
 from tests.support.epochs import flat, interrupted, listed, resumed, saved
 from tests.support.scripted import error
+from tests.support.waiting import eventually
 
 ALL = list(range(5000))
 SHUFFLED = {"shuffle": True, "shuffle_bytes": 5000}
@@ -148,3 +151,28 @@ def test_states_stored_in_format_1_resume_as_they_did(ids, name):
     sample = json.loads((Path(__file__).parents[2] / "samples/state-1.json").read_text())[name]
     rest = flat(resumed(Loader(ids, 64, **sample["options"]), sample["state"]))
     assert (len(rest), rest[:8], rest[-8:]) == (sample["rows"], sample["first"], sample["last"])
+
+
+async def test_a_batch_whose_wait_was_cancelled_is_not_counted(ids):
+    loader = Loader(ids, 10)
+    batches = aiter(loader)
+    await anext(batches)
+    waiting = asyncio.ensure_future(anext(batches))
+    await asyncio.sleep(0)
+    waiting.cancel()
+    eventually(lambda: loader.stats.batches == 2)
+    assert flat(resumed(Loader(ids, 10), saved(loader))) == ALL[10:]
+
+
+def test_saving_needs_no_cluster(node, ids):
+    with Loader(ids, 10, sharding=fastcass.CompositeShards("id", [])) as loader:
+        next(iter(loader))
+    node.close()
+    assert saved(loader)["positions"]["0"]["steps"] == 1
+
+
+def test_a_loader_that_batches_a_dataset_shares_its_state(ids):
+    dataset = CassandraIterableDataset(ids)
+    dataset.load_state_dict(interrupted(Loader(ids, 4), 2)[1])
+    assert next(iter(DataLoader(dataset, 4))).tolist() == ALL[8:12]
+    assert flat(resumed(Loader(ids, 4), saved(dataset))) == ALL[12:]
