@@ -69,10 +69,11 @@ class PageSize:
 
 
 class Concurrency:
-    """Keeps a few pages at work on each node, and as many more as are on the wire meanwhile.
+    """Keeps a few pages at work on each node, and more for those on the wire meanwhile.
 
     The number on the wire follows from the share of a page's latency that is the round trip. So a
-    distant cluster is asked for more pages at once, and a slow one is not.
+    distant cluster is asked for more pages at once, and a slow one is not. That number is doubled,
+    because pages leave in bursts, and the nodes would idle between them.
     """
 
     def __init__(self, fixed: int | None, nodes: int) -> None:
@@ -86,8 +87,9 @@ class Concurrency:
     def limit(self) -> int:
         if self._fixed:
             return self._fixed
-        stretch = self._seconds / self._server_seconds if self._server_seconds else 1
-        return max(1, round(min(self._at_nodes * stretch, _MOST_IN_FLIGHT, self._tolerated)))
+        on_wire = self._seconds / self._server_seconds - 1 if self._server_seconds else 0
+        wanted = self._at_nodes * (1 + 2 * on_wire)
+        return max(1, round(min(wanted, _MOST_IN_FLIGHT, self._tolerated)))
 
     def observe(self, seconds: float, server_seconds: float) -> None:
         self._seconds = 0.9 * self._seconds + seconds

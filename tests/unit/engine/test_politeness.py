@@ -73,7 +73,7 @@ def test_a_permission_look_up_that_times_out_is_retried(node, ids):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "round_trip", "limit"), [(0.02, 0.0002, 4), (2.0, 0.0002, 4), (0.125, 0.1, 20)]
+    ("seconds", "round_trip", "limit"), [(0.02, 0.0002, 4), (2.0, 0.0002, 4), (0.125, 0.1, 36)]
 )
 def test_distance_raises_concurrency_and_slowness_does_not(seconds, round_trip, limit):
     tuned, fixed = Concurrency(None, nodes=1), Concurrency(3, nodes=1)
