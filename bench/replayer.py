@@ -85,7 +85,7 @@ class ReplayNode(ScriptedNode):
     def _system_table(self, text: str) -> tuple[Any, Any]:
         columns, rows = super()._system_table(text)
         if "system_schema.columns" in text and len(self._workload.key) > 1:
-            rows[1][1:] = b"clustering", encoding.int32(0)
+            rows[1][1:3] = b"clustering", encoding.int32(0)
         return columns, rows
 
 

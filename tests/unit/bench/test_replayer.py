@@ -1,0 +1,13 @@
+import pytest
+
+import fastcass
+from bench.replayer import ReplayNode
+from bench.timing import count_rows
+from bench.workloads import WORKLOADS
+
+
+@pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
+def test_each_workload_replays_all_its_rows(workload):
+    with ReplayNode(workload, 20) as node:
+        rows = count_rows(fastcass.Loader(workload.table(node.address), workload.batch_size))
+    assert rows == 20 * workload.rows_per_partition
