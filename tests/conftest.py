@@ -12,7 +12,9 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(autouse=True)
-def _no_settings_from_the_shell(monkeypatch):
+def _no_settings_from_the_shell(monkeypatch, request):
+    """Only tests that start a real server need to know where Java is."""
+    kept = "FASTCASS_JAVA_HOME" if request.path.parent.name == "integration" else None
     for name in [name for name in os.environ if name.startswith("FASTCASS_")]:
-        if name != "FASTCASS_JAVA_HOME":
+        if name != kept:
             monkeypatch.delenv(name)

@@ -55,7 +55,7 @@ class PageSize:
         # Larger rows are believed at once and smaller ones by degrees, as a huge page costs more.
         seen = size / row_count
         self.row_bytes = max(seen, (3 * self.row_bytes + seen) / 4)
-        self._safe_rows *= 1.04
+        self._safe_rows *= 1.02
         if self._timely_rows < math.inf:
             timely = row_count * min(_PAGE_SECONDS / max(server_seconds, 1e-6), 4)
             if server_seconds > _PAGE_SECONDS:
