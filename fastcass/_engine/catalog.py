@@ -76,6 +76,7 @@ class Topology:
     hosts: tuple[Host, ...]
     borders: tuple[int, ...]  # Ascending. `replicas[i]` hold the tokens up to `borders[i]`.
     replicas: tuple[frozenset[Host], ...]
+    basis: int = 0  # A hash of all that `replicas` follows from.
 
     def replicas_of(self, token: int) -> frozenset[Host]:
         return self.replicas[bisect_left(self.borders, token)]
@@ -162,7 +163,10 @@ async def read_host_id(node: Node) -> uuid.UUID:
 
 
 @_strictly
-async def read_topology(node: Node, keyspace: str, local_dc: str | None) -> Topology:
+async def read_topology(
+    node: Node, keyspace: str, local_dc: str | None, known: Topology | None = None
+) -> Topology:
+    """`known` itself if nothing has changed: placing a large ring stalls the loop for seconds."""
     local = await _read_local(node)
     partitioner = PARTITIONERS.get(local["partitioner"].rpartition(".")[2])
     if partitioner is None:
@@ -182,14 +186,29 @@ async def read_topology(node: Node, keyspace: str, local_dc: str | None) -> Topo
     local_dc = local_dc or local["data_center"]
     nearby = tuple(host for host in members if host.datacenter == local_dc)
     if not nearby:
-        known = suggest(local_dc, {host.datacenter for host in members})
-        raise ConfigError(f"local_dc={local_dc!r} is no data centre of this cluster. {known}")
+        hint = suggest(local_dc, {host.datacenter for host in members})
+        raise ConfigError(f"local_dc={local_dc!r} is no data centre of this cluster. {hint}")
+    replication = dict((await _read_keyspace(node, keyspace))["replication"])
+    ring = frozenset((host, frozenset(texts or ())) for host, texts in members.items())
+    basis = hash((ring, frozenset(replication.items()), local_dc))
+    if known and known.basis == basis:
+        return known
+    borders, replicas = _place_replicas(members, partitioner, replication, local_dc)
+    name, is_scylla = local.get("cluster_name", ""), "supported_features" in local
+    return Topology(name, partitioner, is_scylla, nearby, borders, replicas, basis)
 
+
+def _place_replicas(
+    members: Mapping[Host, list[str] | None],
+    partitioner: Partitioner,
+    replication: Mapping[str, str],
+    local_dc: str,
+) -> tuple[tuple[int, ...], tuple[frozenset[Host], ...]]:
+    """The `borders` and `replicas` of a `Topology`."""
     owners: dict[int, _Owner] = {}
     for host, texts in members.items():
         owners |= dict.fromkeys(map(partitioner.parse, texts or ()), _Owner(host, local_dc))
-    tokens = sorted(owners)
-    options = dict((await _read_keyspace(node, keyspace))["replication"])
+    tokens, options = sorted(owners), dict(replication)
     strategy = ReplicationStrategy.create(options.pop("class"), options)
     holders = strategy.make_token_replica_map(owners, tokens) if strategy else {}
     nobody = frozenset[Host]()
@@ -197,9 +216,7 @@ async def read_topology(node: Node, keyspace: str, local_dc: str | None) -> Topo
         nobody.union(*[owner.if_nearby for owner in holders.pop(token, ())]) for token in tokens
     ]
     wrapping = replicas[0] if replicas else nobody
-    borders = (*tokens, partitioner.ring.end)
-    name, is_scylla = local.get("cluster_name", ""), "supported_features" in local
-    return Topology(name, partitioner, is_scylla, nearby, borders, (*replicas, wrapping))
+    return (*tokens, partitioner.ring.end), (*replicas, wrapping)
 
 
 async def _read_local(node: Node) -> Row:

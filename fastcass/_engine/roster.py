@@ -19,9 +19,7 @@ from fastcass.errors import ClusterError, Error
 _log = logging.getLogger("fastcass")
 
 _STRAGGLER_SECONDS = 2  # How long other contact points get, once one has answered.
-_OPENING_SECONDS = (
-    1  # How long a page waits for its replica to connect, before another node reads it.
-)
+_OPENING_SECONDS = 1  # How long a page waits for its replica to connect, before another reads it.
 _REFRESH_SECONDS = 10
 
 
@@ -107,7 +105,7 @@ class Roster:
             node = _least_busy(known, time.monotonic()) or min(
                 self._contacts, key=lambda n: n.rests_until
             )
-            self.topology = await read_topology(node, self._keyspace, pinned)
+            self.topology = await read_topology(node, self._keyspace, pinned, self.topology)
         except (*FAILURES, Error) as failure:
             _log.info("Could not read the ring again: %s", describe(failure))
 

@@ -1,6 +1,7 @@
 """Several scripted nodes: who is asked, and what happens when one of them misbehaves."""
 
 import threading
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from fastcass._engine import roster
 from fastcass.errors import ClusterError
 from tests.support.epochs import flat
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, settled
 
 ALL = list(range(5000))
 
@@ -132,3 +133,59 @@ def test_the_addresses_of_peers_are_translated(nodes):
     assert flat(batches) == ALL
     assert set(asked) == {"127.0.0.1"}
     assert f"localhost:{nodes[1].port}" in batches.stats.latencies
+
+
+@pytest.fixture
+def ring_reads(monkeypatch):
+    """What each reading of the ring gave."""
+    found, read = [], roster.read_topology
+
+    async def watched(*arguments):
+        found.append(await read(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(roster, "read_topology", watched)
+    return found
+
+
+def test_failures_have_the_ring_read_at_most_every_ten_seconds(nodes, ring_reads, monkeypatch):
+    now = time.monotonic()
+    monkeypatch.setattr(roster, "time", SimpleNamespace(monotonic=lambda: now))
+    batches = loader(nodes, 1)
+    source = batches._feed.open()
+
+    async def fail_thrice():
+        for _ in range(3):
+            source.client._roster.refresh_soon()
+
+    for seconds, reads in [(9.9, 1), (0.2, 2), (9.9, 2), (0.2, 3)]:
+        now += seconds
+        source.runner.run(fail_thrice())
+        eventually(lambda reads=reads: len(ring_reads) >= reads)
+        assert settled(lambda: len(ring_reads), 0.1) == reads
+
+
+@pytest.mark.parametrize("change", [{}, {"tokens": [5]}, {"rack": "b"}, {"replication_factor": 2}])
+def test_replicas_are_placed_again_only_if_the_ring_has_changed(nodes, ring_reads, change):
+    source = loader(nodes, 1)._feed.open()
+    for node in nodes if "replication_factor" in change else nodes[:1]:
+        vars(node).update(change)
+    source.runner.run(source.client._roster._learn_again())
+    before, after = ring_reads
+    assert (after is before) == (not change)
+
+
+def test_a_second_replica_is_not_asked_within_a_quarter_of_a_second(nodes):
+    batches, asked_at, thaw = warmed(nodes, 3, concurrency=1), [], threading.Event()
+
+    def freeze_the_first(request):
+        asked_at.append(time.monotonic())
+        if len(asked_at) == 1:
+            thaw.wait(60)
+
+    for node in nodes:
+        node.script = freeze_the_first
+    started = time.monotonic()
+    assert flat(batches) == ALL
+    thaw.set()
+    assert asked_at[1] - started >= 0.25
