@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from fastcass import _census, _parse
 from fastcass._census import Estimate
@@ -72,6 +72,17 @@ class Table:
             object.__setattr__(self, name, value)
         policies = _parse.one_of(["raise", "mask", "skip"])
         _parse.normalize(self, allow_filtering=_parse.flag, nulls=policies)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> NoReturn:
+        """torch's own `DataLoader` asks for this first, so here is the place to redirect it."""
+        raise TypeError(
+            "A Table has no len(), and is no torch dataset. Give it to fastcass.torch.DataLoader, "
+            "or wrap it in CassandraIterableDataset or CassandraDataset for torch's own loader. "
+            "table.count() and table.estimate() give its size."
+        )
 
     def split(self, fractions: Iterable[float], seed: int = 0) -> tuple["Table", ...]:
         """One table for each fraction. Together they hold every row, and they share no partition.

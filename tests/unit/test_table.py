@@ -65,3 +65,11 @@ def test_where_keeps_strings_and_loses_comments(where, kept):
 def test_mistakes_are_refused_before_connecting(make, words):
     with pytest.raises(ConfigError, match=words):
         make()
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_torchs_own_loader_is_told_what_takes_a_table(shuffle):
+    table = Table("ks.t")
+    assert table
+    with pytest.raises(TypeError, match=r"fastcass\.torch\.DataLoader.*count\(\)"):
+        list(torch.utils.data.DataLoader(table, 4, shuffle=shuffle))
