@@ -1,5 +1,6 @@
 """`fastcass settings`."""
 
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import click
@@ -34,7 +35,7 @@ def settings(as_json: bool, **options: Any) -> None:
     if as_json:
         echo_json({name: state._asdict() for name, state in states.items()})
     else:
-        echo_table(["SETTING", "FROM", "VALUE"], map(_row, states.values()))
+        echo_table(["SETTING", "FROM", "VALUE"], starmap(_row, states.items()))
     if (password := read_variable("password")) and password != _parse.unquoted(password):
         note = f"The quotes or spaces around {variable('password')} count as part of it."
         click.echo(note, err=True)
@@ -67,6 +68,8 @@ def _as_text(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def _row(state: _State) -> list[str]:
-    shown = f"{state.text} (NOT VALID)" if state.error else state.text or "unset"
+def _row(name: str, state: _State) -> list[str]:
+    meaning = DEFINITIONS[name].help.partition("Unset, ")[2].removesuffix(".")
+    unset = f"unset: {meaning}" if meaning else "unset"
+    shown = f"{state.text} (NOT VALID)" if state.error else state.text or unset
     return [state.variable, state.source, shown]

@@ -26,6 +26,12 @@ def test_settings_gives_each_value_and_its_source_but_no_password(monkeypatch):
     assert "hunter2" not in f"{shown} {run('settings', *options).output}"
 
 
+def test_settings_says_what_unset_means():
+    rows = dict(line.split(maxsplit=1) for line in run("settings").stdout.splitlines())
+    assert rows["FASTCASS_PAGE_BYTES"].endswith("unset: it is 4 MiB, or less if pages are slow")
+    assert rows["FASTCASS_USERNAME"].endswith("unset")
+
+
 def test_settings_marks_bad_values_and_fails(monkeypatch):
     monkeypatch.setattr("fastcass._settings._warned_of", set())
     monkeypatch.setenv("FASTCASS_PORT", "many")
