@@ -51,3 +51,11 @@ def test_an_estimate_is_exact_for_a_small_table_and_ignores_rate_caps():
     with ScriptedNode(ScriptedTable.counting(2000)) as node:
         size = Table("ks.t", cluster=node.address).estimate(max_rows_per_s=1)
     assert size == (2000, 2000 * (4 + 4 + 4 + 8))
+
+
+@pytest.mark.parametrize(("payload_bytes", "sampled"), [(8, 260_000), (4084, (128 << 20) // 4096)])
+def test_an_estimate_gives_up_on_a_partition_that_outlasts_its_sample(payload_bytes, sampled):
+    table = ScriptedTable.counting(1, payload_bytes)
+    table.rows, table.tokens = table.rows * 2 * sampled, table.tokens * 2 * sampled
+    with ScriptedNode(table) as node:
+        assert Table("ks.t", cluster=node.address).estimate().rows == pytest.approx(sampled, 0.05)

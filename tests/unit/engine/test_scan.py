@@ -190,10 +190,12 @@ def test_the_second_host_is_tried_when_the_first_is_down(node):
     assert table.read().tolist() == ALL
 
 
-def test_a_host_that_never_answers_is_named(node, ids):
-    node.handshake = lambda opcode, body: time.sleep(2) or error(0)
-    with pytest.raises(ClusterError, match=f"{node.address} .no answer within 0.2 s"):
-        ids.read(request_timeout=0.2)
+@pytest.mark.parametrize(("timeout", "seconds"), [(0.2, 0.2), (None, 5)])
+def test_a_host_that_never_answers_is_named_and_not_tried_again(node, ids, timeout, seconds):
+    node.handshake = lambda opcode, body: time.sleep(seconds + 2) or error(0)
+    with pytest.raises(ClusterError, match=f"{node.address} .no answer within {seconds} s"):
+        ids.read(request_timeout=timeout)
+    assert node.accepted == 1
 
 
 def test_the_users_provider_answers_challenges(node, ids):

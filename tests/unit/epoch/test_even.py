@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import fastcass
 from fastcass._batch.slabs import NumpySlabs
+from fastcass._epoch.even import Report
 from fastcass.errors import ClusterError, DataError, RankError
 from tests.support.encoding import int32
 from tests.support.epochs import saved
@@ -261,3 +262,15 @@ def test_ranks_that_read_ahead_differently_are_refused(ids):
 
     with ThreadPoolExecutor(2) as ranks:
         list(ranks.map(run, range(2)))
+
+
+@pytest.mark.parametrize(("row_bytes", "most_held"), [(8, 64), ((2 << 20) - 1024, 16)])
+def test_a_rank_holds_at_most_64_batches_or_32_mib(row_bytes, most_held):
+    board, value = Board(1), bytes(row_bytes)
+    rows = [[int32(i), value] for i in range(3 * most_held)]
+    with ScriptedNode(ScriptedTable({"id": "int", "value": "blob"}, rows)) as node:
+        feed = fastcass.Loader(fastcass.Table("ks.t", "value", cluster=node.address), 1)._feed
+        steps = feed.batches(NumpySlabs(), ("pad", partial(MemoryExchange, board, 0)))
+        assert sum(1 for _ in steps) == len(rows)
+    reports = [Report(*json.loads(sent[0])) for sent in board.rounds.values()]
+    assert max(report.held for report in reports) == most_held
