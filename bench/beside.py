@@ -19,9 +19,9 @@ from itertools import pairwise
 import torch
 
 import fastcass
+from bench.cores import pinned, two_cores
 from bench.options import Options
 from bench.processes import Child, child
-from bench.replay import _pinned, _two_cores
 from bench.replayer import replayer
 from bench.report import Section, Spread, Target
 from bench.timing import BenchError
@@ -48,7 +48,7 @@ class Rates:
 
 
 def run(options: Options) -> Section:
-    cores = _two_cores()
+    cores = two_cores()
     third = sorted(os.sched_getaffinity(0))[1] if cores else None
     section = Section(
         "Replayed pages beside other work: medians, with the lowest and the highest",
@@ -67,7 +67,7 @@ def run(options: Options) -> Section:
             rates: dict[str, list[Rates]] = {name: [] for name in neighbours}
             with (
                 replayer(workload, workload.partitions_for(_TABLE_BYTES)) as node,
-                _pinned(dict(zip([os.getpid(), node.pid], cores, strict=False))),
+                pinned(cores, node.pid),
                 fastcass.Loader(workload.table(node.address), workload.batch_size) as loader,
             ):
                 _measure(loader, neighbours[_ALONE])  # Connects, and settles the size of pages.

@@ -12,9 +12,11 @@ from bench.load import loaded_server
 from bench.options import Options
 from bench.processes import child
 from bench.report import Section, Target
+from bench.timing import count_rows
 from bench.workloads import SEED, WORKLOADS
 
 _SECONDS, _PAUSE = 8, 0.002
+_WARMING_PASSES = 3
 _SCANNED, _READ = WORKLOADS["blob3k"], WORKLOADS["tabular"]
 _CAPS: list[dict[str, int]] = [{}, {"max_rows_per_s": 30_000}, {"max_bytes_per_s": 20_000_000}]
 
@@ -24,6 +26,7 @@ def run(options: Options) -> Section:
     section = Section(title, {"seconds": _SECONDS, "pause": _PAUSE})
     with loaded_server([_SCANNED, _READ]) as server, server.connect() as session:
         statement = session.prepare(f"SELECT * FROM {_READ.table_name} WHERE id = ?")
+        _warm(server.address)
         _latencies(session, statement)  # Warms the server's path for point reads.
         section.rows.append(_row("none", 0, _latencies(session, statement)))
         for cap in _CAPS:
@@ -40,6 +43,13 @@ def run(options: Options) -> Section:
                     Target(_SCANNED.name, f"error of {setting}", error, 0.1, True)
                 )
     return section
+
+
+def _warm(address: str) -> None:
+    """A server that has just started scans slowly, and compiles while it does."""
+    with fastcass.Loader(_SCANNED.table(address), _SCANNED.batch_size) as loader:
+        for _ in range(_WARMING_PASSES):
+            count_rows(loader)
 
 
 def _latencies(session: Any, statement: Any) -> list[float]:

@@ -1,16 +1,15 @@
 """Mode `replay`: the client alone on one core, fed by a replayer on another."""
 
 import logging
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-import psutil
 import torch
 
 import fastcass
 import fastcass.torch
+from bench.cores import pinned, two_cores
 from bench.options import Options
 from bench.replayer import Replayer, replayer
 from bench.report import Section, Spread, Target
@@ -37,7 +36,7 @@ def check_device(options: Options) -> None:
 def run(options: Options) -> Section:
     uses_torch = options.device is not None or options.pin_memory
     name = "fastcass.torch.DataLoader" if uses_torch else "fastcass.Loader"
-    cores = _two_cores()
+    cores = two_cores()
     section = Section(
         f"Replayed pages into {name}, {'on one core' if cores else 'not pinned to a core'}: "
         "medians, with the lowest and the highest",
@@ -50,7 +49,7 @@ def run(options: Options) -> Section:
         size = min(_MOST_BYTES, _MOST_ROWS * workload.row_bytes)
         with (
             replayer(workload, workload.partitions_for(size)) as node,
-            _pinned(dict(zip([os.getpid(), node.pid], cores, strict=False))),
+            pinned(cores, node.pid),
             _open_loader(workload, node, options, uses_torch) as client,
         ):
             passes = time_rounds({name: client}, options.rounds)[name]
@@ -90,29 +89,3 @@ def _open_loader(
     with loader:
         read()  # Connects, and has the replayer encode its answers.
         yield Client(read, node.rows)
-
-
-def _two_cores() -> list[int]:
-    """One for the client and one for the replayer, or none where they cannot be pinned."""
-    allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    # Of all pairs, the first and the last are the least likely to be threads of one core.
-    return [allowed[0], allowed[-1]] if len(allowed) > 1 else []
-
-
-@contextmanager
-def _pinned(cores: dict[int, int]) -> Iterator[None]:
-    """Hold each process, by its id, to its core. Threads that start later inherit that."""
-    before = {pid: os.sched_getaffinity(pid) for pid in cores}
-    try:
-        for pid, core in cores.items():
-            _set_affinity(pid, {core})
-        yield
-    finally:
-        for pid, allowed in before.items():
-            _set_affinity(pid, allowed)
-
-
-def _set_affinity(pid: int, cores: set[int]) -> None:
-    for thread in psutil.Process(pid).threads():
-        with suppress(ProcessLookupError):
-            os.sched_setaffinity(thread.id, cores)

@@ -1,7 +1,6 @@
 """Mode `scale`, simulated: one client reads from ever more nodes, each with a fixed rate."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator
 from itertools import islice
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple
 import psutil
 
 import fastcass
+from bench.cores import pinned, two_cores
 from bench.fleet import RACKS, REPLICAS, fleet
 from bench.options import Options
-from bench.replay import _pinned, _two_cores
 from bench.replayer import Replayer
 from bench.report import Section, Spread
 from bench.timing import check_rows, count_rows
@@ -39,7 +38,7 @@ class Stretch(NamedTuple):
 
 
 def run(options: Options) -> Section:
-    cores = _two_cores()
+    cores = two_cores()
     section = Section(
         f"Simulated: nodes that send {NODE_BYTES_PER_S / 1e6:g} MB/s each, and a client "
         f"{'on one core' if cores else 'that is not pinned'}: medians, with the lowest and highest",
@@ -53,7 +52,7 @@ def run(options: Options) -> Section:
             _log.info("scale: %s from %s", workload.name, nodes)
             with (
                 fleet(workload, partitions, nodes, TOKENS, NODE_BYTES_PER_S) as cluster,
-                _pinned(dict(zip([os.getpid(), cluster.pid], cores, strict=False))),
+                pinned(cores, cluster.pid),
             ):
                 for shuffle, own in rows.items():
                     stretches = _stretches(workload, cluster, shuffle, rounds)
