@@ -13,8 +13,9 @@ import pytest
 from cassandra import ConsistencyLevel
 from cassandra.query import SimpleStatement
 
-from fastcass.errors import AuthenticationError, LocalServerError
+from fastcass.errors import AuthenticationError, ClusterError, LocalServerError
 from fastcass.local import LocalCassandra
+from fastcass.local._jars import cassandra_jars
 from tests.support.certificates import SERVER_NAME, write_certificates
 
 PASSWORD = "it's 100% sécret"
@@ -47,6 +48,8 @@ def test_server_outlives_the_command_and_data_outlives_the_server(folder, caplog
     sockets = psutil.Process(server.pid).net_connections("inet")
     assert server.port in {each.laddr.port for each in sockets}
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    assert sum(each.status == "LISTEN" for each in sockets) == 2  # For clients and for peers.
+    assert round(sum(jar.stat().st_size for jar in cassandra_jars("5.0.9")) / 1e6) == 69
 
     with caplog.at_level(logging.WARNING), server.connect() as session:
         session.execute(
@@ -60,6 +63,9 @@ def test_server_outlives_the_command_and_data_outlives_the_server(folder, caplog
 
     assert server_command("stop", folder).returncode == 0
     assert server_command("status", folder).returncode == 3
+    assert {path.name.split("-")[-2] for path in folder.glob("storage/**/*-Data.db")} == {"big"}
+    levels = {line.split(" ")[0] for line in (folder / "cassandra.log").read_text().splitlines()}
+    assert levels & {"INFO", "DEBUG"} == {"INFO"}
 
     with server, server.connect() as session:
         assert session.execute("SELECT n FROM kept.numbers").one().n == 7
@@ -91,6 +97,10 @@ def test_password_is_required_kept_secret_and_remembered(folder, monkeypatch):
 
     with server, server.connect() as session:
         assert session.execute("LIST ROLES").one().role == server.username
+
+    with LocalCassandra(directory=folder, port=0) as unguarded, unguarded.connect() as session:
+        (role,) = session.execute("SELECT role, salted_hash FROM system_auth.roles")
+    assert role.salted_hash.startswith("$2a$")  # bcrypt
 
 
 def count_on_every_node(server):
@@ -132,6 +142,12 @@ def test_three_nodes_serve_at_once_and_outlast_kills_and_freezes(folder):
 
     with server:
         assert count_on_every_node(server) == [1, 1, 1]
+        third.stop()
+        with server.connect() as session:
+            assert session.execute("SELECT n FROM kept.numbers").one().n == 7
+        second.stop()
+        with pytest.raises(ClusterError, match="QUORUM"), server.connect():
+            pass
 
 
 def answers_over_tls(server, certificates, identity=None):

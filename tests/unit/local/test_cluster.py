@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import time
+from contextlib import nullcontext
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -13,6 +15,7 @@ from fastcass.cli import main
 from fastcass.errors import LocalServerError
 from fastcass.local import LocalCassandra
 from fastcass.local._tokens import initial_tokens
+from tests.support.certificates import write_certificates
 
 
 @pytest.fixture
@@ -35,6 +38,56 @@ def test_nodes_share_a_port_and_the_first_stands_for_the_server(cluster):
     addresses = [node.address for node in cluster.nodes]
     assert addresses == [f"127.0.0.{n}:{cluster.port}" for n in (1, 2, 3)]
     assert (cluster.address, cluster.pid) == (addresses[0], cluster.nodes[0].pid)
+    folders = [cluster.directory / name for name in ("", "node-2", "node-3")]
+    assert [node.directory for node in cluster.nodes] == folders
+    cluster.nodes[0].stop()
+    assert (cluster.running, cluster.pid) == (True, None)
+
+
+def test_nodes_start_side_by_side_with_even_tokens_and_one_certificate(
+    listening, folder, tmp_path, monkeypatch
+):
+    server = LocalCassandra(
+        3, directory=folder, port=0, tls=write_certificates(tmp_path).server_tls()
+    )
+    running = []
+    monkeypatch.setattr(
+        "fastcass.local._startup.wait_until",
+        lambda *_: running.append([node.running for node in server.nodes]),
+    )
+    options = [*map(configuration, server.start().nodes)]
+    assert running == [[True] * 3]
+    tokens = sorted(int(token) for each in options for token in each["initial_token"].split(","))
+    assert [b - a for a, b in pairwise(tokens)] == pytest.approx([2**64 / 48] * 47)
+    for each in options:
+        assert each["auto_bootstrap"] is False
+        assert each["client_encryption_options"]["keystore"] == str(folder / "tls/identity.pem")
+        assert "server_encryption_options" not in each
+
+
+def test_a_node_waits_for_the_others_only_if_all_are_awake(cluster, monkeypatch):
+    views = []
+    monkeypatch.setattr(
+        "fastcass.local._startup.all_see_each_other", lambda *_: views.append(1) or len(views) > 1
+    )
+    _, second, third = cluster.nodes
+    second.stop()
+    freeze(third)
+    second.start().stop()
+    third.stop()
+    second.start()
+    assert (second.running, third.running, views) == (True, False, [])
+    third.start()
+    assert len(views) == 2
+
+
+def test_a_session_leaves_out_nodes_that_are_down_or_frozen(cluster, monkeypatch):
+    monkeypatch.setattr("fastcass.local._server.open_session", lambda to, _: nullcontext(to.hosts))
+    cluster.nodes[0].stop()
+    freeze(cluster.nodes[1])
+    assert cluster.nodes[1].running
+    with cluster.connect() as hosts:
+        assert hosts == ("127.0.0.3",)
 
 
 def test_killed_node_comes_back_as_it_was(cluster):

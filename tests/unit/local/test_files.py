@@ -1,6 +1,7 @@
 """What a server's folder holds, and how its node is configured."""
 
 import json
+import re
 import sys
 
 import platformdirs
@@ -27,11 +28,14 @@ def test_sixteen_nodes_are_the_most():
 def test_the_defaults_of_a_node_and_the_log_of_the_run_before(listening, folder):
     with LocalCassandra(directory=folder, port=0):
         (folder / "cassandra.log").write_text("first run")
+        (folder / "generated/cassandra.yaml").write_text("{}")
     with LocalCassandra(directory=folder, port=0) as server:
         command = psutil.Process(server.pid).cmdline()
     assert (folder / "cassandra.previous.log").read_text() == "first run"
     assert {"-ea", "-XX:+UseG1GC", "-Xmx1G"} <= set(command)
-    assert not [word for word in command if "PreTouch" in word or "jmx.local" in word]
+    assert not [word for word in command if re.search("PreTouch|jmx.local|Tiered|Xint", word)]
+    waits = ("shutdown_announce_in_ms", "skip_wait_for_gossip_to_settle")
+    assert {f"-Dcassandra.{wait}=0" for wait in waits} <= set(command)
     expected = {
         "listen_address": "127.0.0.1",
         "rpc_address": "127.0.0.1",

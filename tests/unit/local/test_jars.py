@@ -2,10 +2,12 @@
 
 import functools
 import http.server
+import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import platformdirs
 import pytest
 
 from fastcass.errors import LocalServerError
@@ -56,6 +58,13 @@ def test_later_calls_need_no_repository(remote):
     assert class_path() == CLASS_PATH
     remote.rename(remote.with_name("gone"))
     assert class_path() == CLASS_PATH
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
+def test_the_folder_follows_xdg_cache_home_and_the_release(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastcass.local._jars.user_cache_path", platformdirs.user_cache_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert {jar.parent for jar in cassandra_jars("1")} == {tmp_path / "fastcass/cassandra-1"}
 
 
 def test_simultaneous_calls_download_once(capsys):

@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -58,6 +59,9 @@ def test_wrong_arguments_are_named(wrong):
         "seed_provider.parameters",
         "jmx_server_options",
         "native_transport_port",
+        "storage_port",
+        "authenticator",
+        "client_encryption_options",
         "<<",
     ],
 )
@@ -73,6 +77,20 @@ def test_command_line_options_replace_defaults(listening, folder):
     written = json.loads((folder / "generated" / "cassandra.yaml").read_text())
     assert [written[each.partition("=")[0]] for each in options] == [1, True, "5s"]
     assert written["materialized_views_enabled"] is True
+
+
+def test_a_running_server_keeps_the_heap_and_release_of_the_command(listening, folder, tmp_path):
+    (jar := tmp_path / "cache/cassandra-5.0.5/all.jar").parent.mkdir()
+    jar.touch()
+    arguments = [f"--directory={folder}", "--port=0", "--nodes=2", "--version=5.0.5", "--heap=2G"]
+    assert CliRunner().invoke(main, ["server", "start", *arguments]).exit_code == 0
+    server = LocalCassandra(2, directory=folder, port=0)
+    port = server.port
+    server.nodes[1].stop()
+    again = LocalCassandra(2, directory=folder, port=port ^ 1, heap="512M").start()
+    assert again.port == port
+    for node in again.nodes:
+        assert {"-Xmx2G", str(jar)} <= set(psutil.Process(node.pid).cmdline())
 
 
 @pytest.mark.parametrize(
@@ -91,6 +109,17 @@ def test_running_server_must_match_on_options_and_tls(listening, folder, files):
             LocalCassandra(directory=folder, port=0, options={"num_tokens": 1}).start()
         with pytest.raises(LocalServerError, match="other TLS settings"):
             LocalCassandra(directory=folder, port=0, tls=files.server_tls()).start()
+
+
+def test_running_server_refuses_other_tls_files(listening, folder, files, tmp_path):
+    other = write_certificates(tmp_path / "other")
+    with LocalCassandra(directory=folder, port=0, tls=files.server_tls()) as server:
+        assert (
+            LocalCassandra(directory=folder, port=0, tls=files.server_tls()).start().pid
+            == server.pid
+        )
+        with pytest.raises(LocalServerError, match="other TLS settings"):
+            LocalCassandra(directory=folder, port=0, tls=other.server_tls()).start()
 
 
 def test_unusable_tls_files_are_named(folder, files):

@@ -32,6 +32,8 @@ def test_looking_at_a_server_creates_nothing(tmp_path):
     assert (server.running, server.pid, server.address) == (False, None, "127.0.0.1:1234")
     assert server.directory == tmp_path / "data" / "server-1234"
     assert not server.directory.exists()
+    assert (server.username, LocalCassandra(port=1234).username) == ("cassandra", None)
+    assert LocalCassandra(port=0).nodes == ()
     assert "hunter2" not in repr(server)
     with pytest.raises(LocalServerError, match="not running"), server.connect():
         pass
