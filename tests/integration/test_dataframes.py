@@ -2,10 +2,12 @@
 
 import datetime
 import random
+import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from cassandra import util
@@ -72,15 +74,52 @@ def check_types(db, types, rng):
 def test_every_scalar_type(db):
     found, frame = check_types(db, [*map(scalar, SCALARS)], random.Random(0))
     types = dict(zip(SCALARS, found.schema.types, strict=True))
-    assert [types[kind] for kind in ("smallint", "timestamp", "date", "timeuuid", "varint")] == [
-        pa.int16(),
-        pa.timestamp("ms", "UTC"),
-        pa.date32(),
-        pa.uuid(),
-        pa.decimal256(76, 0),
-    ]
-    objects = [kind for kind, dtype in zip(SCALARS, frame.dtypes, strict=True) if dtype == "object"]
-    assert objects == ["uuid", "timeuuid", "duration"]
+    assert types == {
+        "boolean": pa.bool_(),
+        "tinyint": pa.int8(),
+        "smallint": pa.int16(),
+        "int": pa.int32(),
+        "bigint": pa.int64(),
+        "varint": pa.decimal256(76, 0),
+        "float": pa.float32(),
+        "double": pa.float64(),
+        **dict.fromkeys(["decimal", "text", "ascii", "inet"], pa.large_string()),  # Too wide.
+        "blob": pa.large_binary(),
+        **dict.fromkeys(["uuid", "timeuuid"], pa.uuid()),
+        "timestamp": pa.timestamp("ms", "UTC"),
+        "date": pa.date32(),
+        "time": pa.time64("ns"),
+        "duration": pa.month_day_nano_interval(),
+    }
+    frame = frame.set_axis(list(SCALARS), axis=1)
+    assert {
+        kind: type(frame[kind].dropna().iloc[0]) for kind in frame if frame[kind].dtype == "O"
+    } == {
+        "uuid": uuid.UUID,
+        "timeuuid": uuid.UUID,
+        "duration": pd.DateOffset,
+    }
+    assert [str(frame[kind].dtype) for kind in ("decimal", "ascii", "inet")] == ["string"] * 3
+    assert all(frame[kind].dtype == pd.ArrowDtype(types[kind]) for kind in ("varint", "blob"))
+
+
+@pytest.mark.vectors
+def test_the_types_of_containers(db):
+    db.session.execute("CREATE TYPE test.place (x int, name text)")
+    expected = {
+        "list<varint>": pa.large_list(pa.large_string()),
+        "set<int>": pa.large_list(pa.int32()),
+        "vector<float, 2>": pa.list_(pa.float32(), 2),
+        "vector<text, 2>": pa.list_(pa.large_string(), 2),
+        "map<int, decimal>": pa.map_(pa.int32(), pa.large_string()),
+        "tuple<int, float>": pa.struct({"f0": pa.int32(), "f1": pa.float32()}),
+        "frozen<place>": pa.struct({"x": pa.int32(), "name": pa.large_string()}),
+    }
+    columns = {f"c{place}": cql for place, cql in enumerate(expected)}
+    definition = ", ".join(map(" ".join, columns.items()))
+    table = db.table(db.create(f"id int PRIMARY KEY, {definition}", "id", [(1,)]), list(columns))
+    assert table.to_arrow().schema.types == list(expected.values())
+    assert list(table.to_pandas().dtypes) == list(map(pd.ArrowDtype, expected.values()))
 
 
 @pytest.mark.parametrize("vectors", [False, pytest.param(True, marks=pytest.mark.vectors)])
@@ -120,6 +159,7 @@ def test_a_small_table_has_the_rows_of_a_pass(db, series, options):
             list(loader)
         rows = loader.stats.rows
         assert (table.count(), table.to_arrow().num_rows, table.estimate().rows) == (rows,) * 3
+    assert len(whole.to_pandas()) == whole.count()
 
 
 def test_a_large_table_is_counted_and_estimated(db, large):

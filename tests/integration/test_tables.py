@@ -8,6 +8,7 @@ from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
 from cassandra.policies import DCAwareRoundRobinPolicy, TokenAwarePolicy
 
 from fastcass import Loader, RangeShards, Stack, Table
+from fastcass._engine.client import Client
 from fastcass.errors import ConfigError, SchemaError
 from tests.support.epochs import flat, interrupted, listed, resumed
 from tests.support.proxy import Proxy
@@ -49,6 +50,18 @@ def test_a_where_that_fixes_the_partition_key(db, visits, where, params, wanted)
     shards = [flat(Loader(table, 4, rank=rank, world_size=3)) for rank in range(3)]
     assert [row for shard in shards for row in shard] == expected
     assert sorted(v for part in table.split([0.5, 0.5]) for v in part.read()) == sorted(expected)
+
+
+def test_listed_partitions_are_the_only_ones_read_with_a_query_each(db, large, monkeypatch):
+    queries, fetch, ids = set(), Client.fetch, [5, 70, 900]
+
+    def recorded(client, query, *rest):
+        queries.add((query.statement.text, query.values))
+        return fetch(client, query, *rest)
+
+    monkeypatch.setattr(Client, "fetch", recorded)
+    assert sorted(db.table(large[0], "id", where="id IN ?", params=[ids]).read()) == ids
+    assert sorted(values for _, values in queries) == [(key.to_bytes(4),) for key in ids]
 
 
 def test_listed_keys_shuffle_resume_and_shard_by_range(db, visits):

@@ -81,7 +81,9 @@ def test_counters(db):
     name = db.create("id int PRIMARY KEY, hits counter")
     for key in range(5):
         db.session.execute(f"UPDATE {name} SET hits = hits + %s WHERE id = %s", (key - 2**40, key))
-    assert db.table(name, "hits").read().tolist() == [hits for (hits,) in db.select(name, "hits")]
+    table, expected = db.table(name, "hits"), [hits for (hits,) in db.select(name, "hits")]
+    for column in (table.read(), table.to_arrow()["hits"].to_numpy(), table.to_pandas()["hits"]):
+        assert (column.dtype, column.tolist()) == ("int64", expected)
 
 
 def test_times_uuids_text_and_blobs(db):

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from fastcass import Column, Stack, Table
+from fastcass._batch import layout
 from fastcass.errors import ConfigError, DataError, SchemaError
 from tests.support.encoding import TYPE_IDS, collection, int32
 from tests.support.scripted import ScriptedNode, ScriptedTable
@@ -68,6 +69,7 @@ def test_no_rows_give_the_same_schema(table_of):
         ({"ragged": True}, [[1, 2], [], [3, 4]]),
         ({"ragged": True, "shape": 2}, [[[1, 2]], [], [[3, 4]]]),
         ({"shape": 2}, [[1, 2], None, [3, 4]]),
+        ({"fill": []}, [[1, 2], [], [3, 4]]),
         ({"fill": [9]}, [[1, 2], [9], [3, 4]]),
         ({"fill": 9}, [[1, 2], [9, 9], [3, 4]]),
         ({"pad_to": 3, "pad_value": -1}, [[1, 2, -1], [-1, -1, -1], [3, 4, -1]]),
@@ -76,6 +78,35 @@ def test_no_rows_give_the_same_schema(table_of):
 def test_a_columns_options_shape_its_lists(table_of, options, expected):
     table = table_of("list<int>", [ints(1, 2), None, ints(3, 4)], Column("v", **options))
     assert table.to_arrow()["v"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, pa.large_list(pa.int16())),
+        ({"ragged": True, "shape": 2}, pa.large_list(pa.list_(pa.int16(), 2))),
+        ({"pad_to": 3}, pa.list_(pa.int16(), 3)),
+    ],
+)
+def test_the_types_of_rows_that_differ_in_length(table_of, options, expected):
+    table = table_of("blob", [bytes(4), b""], Column("v", dtype="int16", **options))
+    assert table.to_arrow()["v"].type == expected
+
+
+def test_only_the_rarer_types_pass_through_python(table_of, monkeypatch):
+    calls, values = [], layout.python_values
+    monkeypatch.setattr(layout, "python_values", lambda *given: calls.append(1) or values(*given))
+    direct = ["boolean", "double", "timestamp", "date", "time", "uuid", "text", "blob"]
+    for cql in [*direct, "list<int>", "vector<float, 2>", "inet", "list<text>"]:
+        table_of(cql, [None]).to_arrow()
+        assert bool(calls) == (cql in ("inet", "list<text>")), cql
+        calls.clear()
+
+
+@pytest.mark.parametrize("method", ["to_arrow", "to_pandas", "count", "estimate"])
+def test_settings_are_taken_as_keywords(node, ids, method):
+    getattr(ids, method)(consistency="ALL")
+    assert {request.consistency for request in node.requests} == {5}
 
 
 def test_names_stacks_and_fills(table_of):
@@ -184,6 +215,7 @@ def test_pandas_takes_no_value_for_a_null(table_of):
     floats = table_of("double", [struct.pack(">d", np.nan), None]).to_pandas()["v"]
     moments = table_of("timestamp", [int64(-(2**63)), None]).to_pandas()["v"]
     assert floats.isna().tolist() == moments.isna().tolist() == [False, True]
+    assert moments.dtype == pd.ArrowDtype(pa.timestamp("ms", "UTC"))
     days = table_of("date", [b"\0" * 4, b"\xff" * 4]).to_pandas()["v"].to_numpy()
     assert days.astype("M8[D]").view("int64").tolist() == [-(2**31), 2**31 - 1]
 

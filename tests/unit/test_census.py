@@ -59,3 +59,12 @@ def test_an_estimate_gives_up_on_a_partition_that_outlasts_its_sample(payload_by
     table.rows, table.tokens = table.rows * 2 * sampled, table.tokens * 2 * sampled
     with ScriptedNode(table) as node:
         assert Table("ks.t", cluster=node.address).estimate().rows == pytest.approx(sampled, 0.05)
+
+
+def test_an_estimate_samples_2048_partitions():
+    with ScriptedNode(ScriptedTable.counting(4000)) as node:
+        table = Table("ks.t", cluster=node.address)
+        del node.table.rows[2048:], node.table.tokens[2048:]  # The sample cannot tell.
+        assert table.estimate().rows == pytest.approx(4000, rel=0.01)
+        del node.table.rows[-1], node.table.tokens[-1]
+        assert table.estimate().rows == 2047

@@ -67,6 +67,31 @@ def test_containers(table, loader):
     )
 
 
+def test_offsets_lengths_and_pad_to_count_items():
+    rows = [[int32(0), collection([*map(int32, range(12))])]]
+    columns = (Column("v", ragged=True, shape=3), Column("v", pad_to=5, shape=3))
+    with ScriptedNode(ScriptedTable({"id": "int", "v": "list<int>"}, rows)) as node:
+        batch = Table("ks.t", columns, cluster=node.address).read()
+    ragged, padded = batch
+    assert (type(batch), ragged.values.shape, padded.values.shape) == (tuple, (4, 3), (1, 5, 3))
+    assert (ragged.offsets.tolist(), padded.lengths.tolist()) == ([0, 4], [4])
+    assert ragged.offsets.dtype == padded.lengths.dtype == "int64"
+
+
+@pytest.mark.parametrize("nulls", ["raise", "mask", "skip"])
+def test_a_number_of_no_bytes_in_a_list_needs_a_fixed_shape_and_a_fill(nulls):
+    rows = [[int32(0), collection([int32(1), b""])]]
+    with ScriptedNode(ScriptedTable({"id": "int", "v": "list<int>"}, rows)) as node:
+
+        def read(**options):
+            return Table("ks.t", Column("v", **options), nulls=nulls, cluster=node.address).read()
+
+        assert read(fill=9).tolist() == [[1, 9]]
+        for options in [{}, {"ragged": True, "fill": [9]}, {"pad_to": 2, "fill": [9]}]:
+            with pytest.raises(DataError, match=r"'v'.*id=0"):
+                read(**options)
+
+
 def test_all_arrays_share_one_slab_even_when_empty(table, monkeypatch):
     empty = torch.empty
     monkeypatch.setattr(torch, "empty", lambda size, pin_memory, **rest: empty(size, **rest))

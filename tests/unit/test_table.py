@@ -7,6 +7,8 @@ import torch
 
 from fastcass import Column, Stack, Table
 from fastcass.errors import ConfigError
+from tests.support.encoding import int32
+from tests.support.scripted import ScriptedNode, ScriptedTable
 
 
 def test_a_table_is_frozen_hashable_and_pickles():
@@ -24,6 +26,13 @@ def test_a_table_is_frozen_hashable_and_pickles():
 )
 def test_names_are_read_as_cql_reads_them(typed, name):
     assert Table(typed).name == name
+
+
+def test_a_columns_exact_name_wins_over_others_that_differ_in_case():
+    columns = dict.fromkeys(["id", "ab", "Ab", "AB"], "int")
+    with ScriptedNode(ScriptedTable(columns, [[*map(int32, range(4))]])) as node:
+        batch = Table("ks.t", ["ID", "ab", "Ab", "AB"], cluster=node.address).read()
+    assert np.concatenate(batch).tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
