@@ -140,7 +140,9 @@ def _explain(error: BaseException, job: Job) -> None:
             "0) or any earlier one: writing a row twice does no harm."
         )
     amount = f"{done:,} rows were written to {job.table}"
-    if complete < job.rows:
+    if job.rows and not done:
+        amount = f"No row was confirmed, but some may be in {job.table}"
+    elif complete < job.rows:
         amount = f"At least {amount}, with no gap in the first {complete:,}"
     _append(error, f"{amount}. {remedy}")
 

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import uuid
 from itertools import count
+from random import Random
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from hypothesis import strategies as st
 
 import fastcass
 from fastcass import Column, Masked, Padded, Ragged
-from fastcass.errors import ConfigError, DataError, SchemaError
+from fastcass.errors import ClusterError, ConfigError, DataError, SchemaError
 from fastcass.torch import DataLoader
+from tests.support.generated import SCALARS, generate_type, scalar
 from tests.support.proxy import Proxy
 
 DTYPES = [
@@ -274,6 +276,77 @@ def test_nothing_is_created_for_a_mistake_and_a_failure_says_what_is_left(db):
     with pytest.raises(DataError, match=r"same columns\. 2 rows were written.*DROP TABLE"):
         write(db, name, [data, {"other": [1]}], replication=1)
     assert db.select(name, "id") == [(1,), (1,)]
+    assert replication_of(db, "fresh") == {"datacenter1": "1"}
+
+
+def replication_of(db, keyspace):
+    query = "SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = %s"
+    options = dict(db.session.execute(query, [keyspace]).one().replication)
+    assert options.pop("class").endswith(".NetworkTopologyStrategy")
+    return options
+
+
+def test_a_new_table_with_replication_options_a_composite_key_and_an_empty_first_batch(db):
+    name, key = "placed.visits", [("site", "day"), "time"]
+    row = {"site": ["a"], "day": [1], "time": [2], "value": np.ma.masked_all(1, "int8")}
+    batches = [{column: np.zeros(0) for column in row}, row]
+    options = {"replication": {"datacenter1": 2}, "consistency": "ONE", "if_exists": "upsert"}
+    write(db, name, batches, key=key, **options)
+    assert replication_of(db, "placed") == {"datacenter1": "2"}
+    query = "SELECT column_name, kind, position, type FROM system_schema.columns WHERE "
+    assert set(db.session.execute(query + "keyspace_name = 'placed'")) == {
+        ("site", "partition_key", 0, "text"),
+        ("day", "partition_key", 1, "bigint"),
+        ("time", "clustering", 0, "bigint"),
+        ("value", "regular", -1, "tinyint"),
+    }
+    # A tombstone for the null would hide this older value.
+    where = "site = 'a' AND day = 1 AND time = 2"
+    db.session.execute(f"UPDATE {name} USING TIMESTAMP 1 SET value = 30 WHERE {where}")
+    assert db.select(name, "value") == [(30,)]
+
+
+def test_a_loaders_batches_are_written_as_they_are(db):
+    rows = [(i, i / 2 if i % 3 else None, [i] * (i % 4), str(i), uuid.uuid4()) for i in range(50)]
+    definition = "id int PRIMARY KEY, x float, tokens list<int>, note text, tag uuid"
+    source, name = db.create(definition, "id, x, tokens, note, tag", rows), new_name()
+    columns = {column: column for column in ("id", "x", "note", "tag")}
+    columns |= {"ragged": Column("tokens", ragged=True), "padded": Column("tokens", pad_to=3)}
+    table = db.table(source, columns, nulls="mask")
+    with fastcass.Loader(table, 16) as loader:
+        write(db, name, loader, key="id")
+    expected, found = table.read(), db.table(name, nulls="mask").read()
+    assert found.pop("note") == expected.pop("note")
+    assert {c: rows_of(found[c]) for c in found} == {c: rows_of(expected[c]) for c in expected}
+
+
+def test_upsert_takes_the_values_that_the_driver_takes_and_gives(db):
+    random = Random(0)
+    types = [*map(scalar, SCALARS), *(generate_type(random, db, 1 + n % 2) for n in range(16))]
+    names = [f"c{place}" for place in range(len(types))]
+    definition = ", ".join(f"{name} {kind.cql}" for name, kind in zip(names, types, strict=True))
+    rows = [(key, *(kind.value(random) for kind in types)) for key in range(8)]
+    listed = ", ".join(["id", *names])
+    name = db.create(f"id int PRIMARY KEY, {definition}", listed, rows)
+    expected = sorted(db.select(name, listed))
+    for start, values in [(100, rows), (200, expected)]:
+        data = dict(zip(["id", *names], zip(*values, strict=True), strict=True))
+        write(db, name, data | {"id": range(start, start + 8)}, if_exists="upsert")
+    found = sorted(db.select(name, listed))
+    assert [row[1:] for row in found] == [row[1:] for row in expected] * 3
+
+
+def test_counters_and_a_row_of_16_mib_are_refused(db):
+    name = db.create("id int PRIMARY KEY, hits counter")
+    with pytest.raises(SchemaError, match=r"cannot be inserted.*counter"):
+        write(db, name, {"id": [1], "hits": [1]}, if_exists="upsert")
+    name = db.create("id int PRIMARY KEY, raw blob")
+    write(db, name, {"id": [1], "raw": [bytes(15 << 20)]}, if_exists="upsert")
+    with pytest.raises(ClusterError, match=r"No row was confirmed.*from row 0 "):
+        write(
+            db, name, {"id": [2], "raw": [bytes(16 << 20)]}, if_exists="upsert", request_timeout=3
+        )
+    assert db.select(name, "id") == [(1,)]
 
 
 @pytest.mark.slow

@@ -1,6 +1,8 @@
 """Writing to scripted nodes: routing, retries, pacing and failures."""
 
+import asyncio
 import struct
+import sys
 import time
 import tracemalloc
 from contextlib import ExitStack
@@ -11,8 +13,13 @@ import pytest
 from cassandra.metadata import Murmur3Token
 
 import fastcass
+from fastcass import _progress
+from fastcass._cql.types import CqlType
 from fastcass._engine.connection import Connection
+from fastcass._engine.writing import WritingClient
 from fastcass._write import keys
+from fastcass._write.batches import batches_of
+from fastcass._write.cells import TableColumn
 from fastcass.errors import AuthenticationError, ClusterError, ConfigError, DataError
 from tests.support import encoding
 from tests.support.scripted import Answer, ScriptedNode, ScriptedTable, error
@@ -76,7 +83,16 @@ def test_consistency_is_local_quorum_unless_it_is_set(node, monkeypatch):
     monkeypatch.setenv("FASTCASS_CONSISTENCY", "ONE")
     upsert(node, rows(0, 1))
     upsert(node, rows(0, 1), consistency="ALL")
-    assert [insert.consistency for insert in node.requests] == [6, 1, 5]
+    cluster = fastcass.ClusterConfig(node.address, consistency="TWO")
+    fastcass.write("ks.t", rows(0, 1), if_exists="upsert", cluster=cluster)
+    assert [insert.consistency for insert in node.requests] == [6, 1, 5, 2]
+
+
+def test_a_terminal_shows_progress_and_the_result_says_what_was_done(node, monkeypatch, capsys):
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert upsert(node, rows(0, 3)) == fastcass.Written("ks.t", 3, ("id",), False, None)
+    assert "Writing ks.t" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("code", [0x1001, 0x1100, 0x1500, 0x2500, None])
@@ -106,10 +122,51 @@ def test_a_list_that_is_not_frozen_is_sent_again_with_a_later_timestamp():
     assert second.timestamp > first.timestamp
 
 
-def test_overload_makes_bursts_smaller(node, monkeypatch):
+@pytest.fixture
+def in_flight(monkeypatch):
+    """For each burst, how many were in flight as it left."""
+    counts, active, store = [], set(), WritingClient.store
+
+    async def counted(*arguments):
+        active.add(task := asyncio.current_task())
+        counts.append(len(active))
+        await store(*arguments)
+        active.remove(task)
+
+    monkeypatch.setattr(WritingClient, "store", counted)
+    # With no time on the wire, the default does not grow.
+    monkeypatch.setattr("fastcass._engine.pacing.Concurrency.observe", lambda *_: None)
+    return counts
+
+
+@pytest.mark.parametrize(("options", "most"), [({}, 8), ({"concurrency": 3}, 3)])
+def test_four_bursts_for_each_node_are_in_flight_unless_it_is_set(in_flight, options, most):
+    with Sink() as node, Sink(tokens=[2**63 - 1]) as other:
+        node.peers, other.peers = [other], [node]
+        upsert(node, rows(0, 1500), **options)
+    assert max(in_flight) == most
+
+
+@pytest.mark.parametrize("code", [0x1001, 0x1100], ids=["overloaded", "timeout"])
+def test_overload_halves_the_bursts_in_flight(node, in_flight, code):
+    refusals = dict.fromkeys(range(0, 4 * 128, 128), error(code))  # One in each of four bursts.
+    node.script = lambda insert: refusals.pop(insert.key, None)
+    upsert(node, rows(0, 8 * 128))
+    assert (max(in_flight[:4]), max(in_flight[4:])) == (4, 2)
+
+
+def test_batches_with_a_list_that_is_not_frozen_do_not_overlap(in_flight):
+    with Sink("list<float>") as node:
+        node.script = lambda insert: time.sleep(0.3) if insert.key == 0 else None
+        upsert(node, [rows(0, 1), rows(1, 2)])
+    assert in_flight == [1, 1]
+
+
+@pytest.mark.parametrize("code", [0x1001, 0x1100], ids=["overloaded", "timeout"])
+def test_overload_makes_bursts_smaller(node, monkeypatch, code):
     sizes, send = [], Connection.send_burst
     monkeypatch.setattr(Connection, "send_burst", lambda c, r: sizes.append(len(r)) or send(c, r))
-    node.script = lambda insert: error(0x1001) if len(sizes) < 3 else None
+    node.script = lambda insert: error(code) if len(sizes) < 3 else None
     upsert(node, rows(0, 64))
     assert sizes == [64, 32, 16, 16, 16, 16]
     assert sorted(node.stored) == list(range(64))
@@ -157,6 +214,17 @@ def test_memory_does_not_grow_with_the_batch(node):
     finally:
         tracemalloc.stop()
     assert len(node.stored) == 512
+
+
+def test_checking_keys_takes_17_bytes_a_row():
+    (batch,) = batches_of({"id": np.arange(count := 200_000)})
+    targets = {"id": TableColumn(CqlType("bigint"), fastcass.Column("id"))}
+    tracemalloc.start()
+    try:
+        keys.check_keys(batch, keys.PrimaryKey(("id",)), targets, 0)
+        assert tracemalloc.get_traced_memory()[1] / count == pytest.approx(17, abs=1)
+    finally:
+        tracemalloc.stop()
 
 
 def test_generated_blocks_are_bounded_and_do_not_depend_on_batching():

@@ -1,11 +1,14 @@
 """A column keeps every value, or is refused."""
 
 import datetime as dt
+import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 
 from fastcass import Column
 from fastcass._cql.types import CqlType
@@ -28,6 +31,55 @@ def written(column):
     target = design("x", series)
     parts = encode(series.take(0, series.length), target, b"").parts
     return str(target.type), [b"".join(row)[4:] for row in zip(*parts, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("cql", "columns"),
+    [
+        ("boolean", ["bool", [True]]),
+        ("tinyint", ["int8"]),
+        ("smallint", ["int16", "uint8"]),
+        ("int", ["int32", "uint16"]),
+        ("bigint", ["int64", "uint32", [1]]),
+        ("float", ["float32", "float16", torch.ones(1, dtype=torch.bfloat16)]),
+        ("double", ["float64", [0.5]]),
+        ("timestamp", ["M8[ms]"]),
+        ("date", ["M8[D]"]),
+        ("text", [["a"]]),
+        ("blob", [[b"a"], np.ones((1, 2)), [[1], [1, 2]], pa.array([[1]])]),
+        ("list<text>", [[["a"]]]),
+        ("uuid", [[uuid.UUID(int=1)]]),
+        ("decimal", [[Decimal(1)]]),
+        ("time", [[dt.time(1)]]),
+        ("varint", [[2**64]]),
+    ],
+)
+def test_the_type_of_a_new_column(cql, columns):
+    for column in columns:
+        assert written(np.ones(1, column) if isinstance(column, str) else column)[0] == cql
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(np.array([258], dtype) for dtype in ("uint64", "M8[s]", "M8[ns]", "m8[ms]")),
+        [dt.datetime(1970, 1, 1, microsecond=258)],
+        [dt.datetime(1970, 1, 1, 2, microsecond=258, tzinfo=dt.timezone(dt.timedelta(hours=2)))],
+    ],
+)
+def test_a_number_without_a_cql_type_is_eight_big_endian_bytes(column):
+    assert written(column) == ("blob", [(258).to_bytes(8)])
+
+
+def test_floats_round_to_the_nearest_and_never_to_infinity():
+    assert cast(np.array([1 + 2**-25, 1 + 3 * 2**-25]), "float32").tolist() == [1, 1 + 2**-23]
+    assert cast(np.array([1 + 2**-9, 1 + 3 * 2**-9]), "bfloat16").tolist() == [0x3F80, 0x3F81]
+    with pytest.raises(UnfitError, match="does not fit"):
+        cast(np.array([1e39]), "float32")
+
+
+def test_nan_is_a_value_in_a_pandas_column_of_numpy_floats():
+    assert written(pd.Series([np.nan])) == ("double", [np.array(np.nan, ">f8").tobytes()])
 
 
 def test_integers_past_int64_stay_integers():
