@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, cast
 
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import Subset, default_collate
 
 from fastcass import _parse
 from fastcass._iterators import EpochIterator
@@ -12,7 +12,7 @@ from fastcass._settings import check_keywords
 from fastcass._table import Table
 from fastcass._transforms import Transforms, chained
 from fastcass.errors import ConfigError
-from fastcass.torch._dataset import sampled_batches, unwrapped
+from fastcass.torch._dataset import CassandraDataset, sampled_batches, unwrapped
 from fastcass.torch._iterable import CassandraIterableDataset
 from fastcass.torch._slabs import parse_device
 from fastcass.torch._transforming import Workers
@@ -20,6 +20,15 @@ from fastcass.torch._transforming import Workers
 # A trainer that makes a loader again from its attributes passes one of these.
 _DEFAULT_COLLATE_FNS = (None, default_collate, torch.utils.data.default_convert)
 _FOR_SAMPLED = ("transform", "batch_transform", "device", "seed")
+_TO_RESUME = (
+    "To resume, give the dataset to torchdata's StatefulDataLoader, or scan the table with "
+    "fastcass.torch.DataLoader(table, shuffle=True)."
+)
+_ONLY_FOR_SCANS = {
+    "stats": "For these figures, scan the table with fastcass.torch.DataLoader(table).",
+    "state_dict": _TO_RESUME,
+    "load_state_dict": _TO_RESUME,
+}
 
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
@@ -158,6 +167,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             return getattr(self.dataset, name)
         if name in ("state_dict", "load_state_dict") and self._scans:
             raise AttributeError(f"A loader with in_order=False has no {name}. Leave in_order out.")
+        if name in _ONLY_FOR_SCANS and _is_map_style(self.dataset):
+            raise AttributeError(
+                f"This loader has no {name}, because its CassandraDataset is read by index and not "
+                f"scanned. {_ONLY_FOR_SCANS[name]}"
+            )
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _meet_trainers(self, scan: CassandraIterableDataset) -> None:
@@ -180,6 +194,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 def _is_scan(dataset: object) -> bool:
     """A subclass with an `__iter__` of its own is like any other dataset: that must be called."""
     return getattr(type(dataset), "__iter__", None) is CassandraIterableDataset.__iter__
+
+
+def _is_map_style(dataset: object) -> bool:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    return isinstance(dataset, CassandraDataset)
 
 
 def _sampled_transforms(options: dict[str, Any], collate_fn: Any, batched: bool) -> Transforms:

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from fastcass.torch import CassandraDataset, DataLoader
@@ -70,3 +70,19 @@ def test_fewer_keys_share_a_query_where_rows_are_large(dataset, asked):
     dataset._reader._connect()[0].pace.page.row_bytes = 256 << 10
     assert dataset.__getitems__(range(12)) == list(range(12))
     assert list(map(len, asked)) == [4, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        ("stats", r"DataLoader\(table\)"),
+        ("state_dict", "StatefulDataLoader"),
+        ("load_state_dict", "StatefulDataLoader"),
+    ],
+)
+def test_asking_for_what_only_a_scan_has_names_the_cause_and_the_remedy(dataset, name, remedy):
+    for source in (dataset, Subset(dataset, [1, 2])):
+        with pytest.raises(AttributeError, match=f"no {name}, because .* by index .*{remedy}"):
+            getattr(DataLoader(source, 10), name)
+    with pytest.raises(AttributeError, match=f"has no attribute '{name}'"):
+        getattr(DataLoader(range(10)), name)
