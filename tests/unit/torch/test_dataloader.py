@@ -3,8 +3,11 @@ import threading
 import pytest
 import torch
 
+import fastcass
 from fastcass.errors import ConfigError, StoppedError
 from fastcass.torch import CassandraIterableDataset, DataLoader
+from tests.support.epochs import flat, listed
+from tests.support.waiting import settled
 
 ALL = list(range(5000))
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
@@ -68,3 +71,29 @@ def test_a_device_in_a_worker_is_refused(ids):
     dataset = CassandraIterableDataset(ids, 100, device="cuda")
     with pytest.raises(ConfigError, match="worker"):
         list(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=1))
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_under_torchs_loader_each_worker_batches_its_own_part(ids):
+    def batches(workers):
+        dataset = CassandraIterableDataset(ids, 1000)
+        return list(torch.utils.data.DataLoader(dataset, None, num_workers=workers))
+
+    one, two = batches(1), batches(2)
+    assert flat(one) == sorted(flat(two)) == ALL
+    assert [(batch[0], len(batch)) for batch in listed(two)] == [
+        *[(0, 1000), (2500, 1000), (1000, 1000), (3500, 1000)],
+        *[(2000, 500), (4500, 500)],
+    ]
+    assert all(batch.is_shared() for batch in two)
+
+
+@pytest.mark.parametrize("loader", [fastcass.Loader, DataLoader])
+def test_it_reads_only_from_first_use_until_the_loop_is_left(node, ids, loader):
+    batches, release = loader(ids, 10, concurrency=1, page_bytes=400), threading.Event()
+    assert node.accepted == 0
+    node.script = lambda request: len(node.requests) > 10 and not release.wait(20)
+    for _ in batches:
+        break
+    release.set()
+    assert settled(lambda: len(node.requests)) <= 12  # The table has 100 pages.

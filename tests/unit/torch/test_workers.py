@@ -14,6 +14,7 @@ from fastcass._feed import Feed
 from fastcass.errors import DataError, StoppedError
 from fastcass.torch import CassandraIterableDataset, DataLoader
 from tests.support.epochs import interrupted, listed, resumed
+from tests.support.waiting import eventually, settled
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -153,3 +154,26 @@ def test_torchs_own_workers_share_the_queue_the_concurrency_and_the_caps(ids, mo
         collate_fn=lambda _: {name: getattr(opened[-1], name) for name in bounds},
     )
     assert list(loader) == [{name: bound / 2 for name, bound in bounds.items()}] * 2
+
+
+@pytest.mark.parametrize(("factor", "ahead"), [(None, 4), (1, 2), (5, 10)])
+def test_each_worker_is_given_prefetch_factor_batches_ahead(ids, factor, ahead):
+    transformed = multiprocessing.Value("i", 0)
+
+    def counted(batch):
+        with transformed.get_lock():
+            transformed.value += 1
+        return batch
+
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "prefetch_factor": factor}
+    next(batches := iter(DataLoader(ids, 100, batch_transform=counted, **options)))
+    eventually(lambda: transformed.value >= 1 + ahead)
+    assert settled(lambda: transformed.value) == 1 + ahead
+    assert len(list(batches)) == 49
+
+
+def test_workers_open_no_connection(node, ids):
+    loader = DataLoader(ids, 500, num_workers=2, batch_transform=abs, concurrency=1)
+    list(loader)
+    accepted = node.accepted
+    assert (len(list(loader)), node.accepted) == (10, accepted)  # These workers are new ones.

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, skip_first_batches
 from accelerate.data_loader import prepare_data_loader
 
 from fastcass.accelerate import prepare
@@ -63,6 +63,30 @@ def test_accelerates_own_prepare_moves_no_batch_and_saves_no_position(
     assert len(flat(loader)) == 5000
     monkeypatch.setattr(Accelerator, "device", torch.device("meta"))
     assert {batch.device.type for batch in accelerator.prepare(DataLoader(ids, 1000))} == {"cpu"}
+    assert next(iter(accelerator.prepare(DataLoader(ids, 1000, device="meta")))).is_meta
+
+
+def test_only_our_prepare_syncs_gradients_on_the_last_batch(ids):
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
+
+    def syncs(loader):
+        for _ in loader:
+            with accelerator.accumulate():
+                yield accelerator.sync_gradients
+
+    inner = [False, False, True, False]
+    assert list(syncs(prepare(accelerator, DataLoader(ids, 1000)))) == [*inner, True]
+    assert list(syncs(accelerator.prepare(DataLoader(ids, 1000)))) == [*inner, False]
+
+
+def test_skip_first_batches_after_load_state_loses_rows(accelerator, ids, tmp_path):
+    loader = prepare(accelerator, DataLoader(ids, 1000))
+    interrupted(loader, 2)
+    folder = accelerator.save_state(tmp_path)
+    accelerator.load_state(folder)
+    assert flat(loader) == list(range(2000, 5000))
+    accelerator.load_state(folder)
+    assert sum(batch.numel() for batch in skip_first_batches(loader, 2)) < 3000
 
 
 def test_accelerate_would_shard_a_shard_again_under_torchs_loader(ids):

@@ -105,6 +105,65 @@ def test_a_fraction_of_an_epoch_needs_steps_per_epoch(table):
         fit(DataLoader(table, 2), **options)
 
 
+def test_validating_at_a_fraction_of_an_epoch_needs_steps_per_epoch(table):
+    def validated_after(**options):
+        model, steps = Recorder(None), []
+        model.on_validation_end = lambda: steps.append(len(model.trained))
+        run = trainer(max_epochs=1, val_check_interval=0.5, num_sanity_val_steps=0)
+        run.fit(model, DataLoader(table, 2, **options), DataLoader(table, 8))
+        return steps
+
+    assert validated_after(steps_per_epoch=4) == [2, 4]
+    with pytest.raises(Exception, match="val_check_interval"):
+        validated_after()
+
+
+@pytest.mark.parametrize(
+    ("steps_per_epoch", "max_steps", "estimate"), [(4, -1, 8), (None, 5, 5), (None, -1, -1)]
+)
+def test_estimated_steps_need_steps_per_epoch_or_max_steps(
+    table, steps_per_epoch, max_steps, estimate
+):
+    run = trainer(max_epochs=2, max_steps=max_steps)
+    run.fit(Recorder(None), DataLoader(table, 4, steps_per_epoch=steps_per_epoch))
+    assert run.estimated_stepping_batches == estimate
+
+
+@pytest.mark.parametrize("steps_per_epoch", [None, 3])
+def test_only_a_checkpoint_from_the_last_validation_resumes_with_the_closing_hooks(
+    table, tmp_path, steps_per_epoch
+):
+    def run(model, checkpoint=None):
+        loader = DataLoader(table, 4, steps_per_epoch=steps_per_epoch)
+        trainer(max_epochs=2).fit(model, loader, DataLoader(table, 8), ckpt_path=checkpoint)
+
+    def epochs_closed(checkpoint):
+        model, closed = Recorder(None), []
+        model.on_train_epoch_end = lambda: closed.append(model.current_epoch)
+        run(model, checkpoint)
+        return closed
+
+    run(through := Recorder(tmp_path))
+    last_batch, validation, epoch_end, *_ = (p for p, done in through.checkpoints if done == 3)
+    assert epochs_closed(validation) == [0, 1]
+    assert epochs_closed(last_batch) == epochs_closed(epoch_end) == [1]
+
+
+@pytest.mark.parametrize("lacking", ["saving", "resuming"])
+def test_both_runs_need_the_callback(table, tmp_path, monkeypatch, lacking):
+    def run(role, **options):
+        with monkeypatch.context() as patch:
+            if role == lacking:
+                patch.setattr("tests.support.lightning_runs.Checkpointing", lightning.Callback)
+            return fit(DataLoader(table, 4, shuffle=True), max_epochs=2, **options)
+
+    through = run("saving", folder=tmp_path)
+    assert any(
+        run("resuming", checkpoint=path).trained != through.trained[done:]
+        for path, done in through.checkpoints
+    )
+
+
 def test_without_the_callback_a_resumed_run_skips_a_batch(table, tmp_path, monkeypatch):
     monkeypatch.setattr("tests.support.lightning_runs.Checkpointing", lightning.Callback)
     through = fit(DataLoader(table, 2), tmp_path, max_epochs=1)

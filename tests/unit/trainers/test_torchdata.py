@@ -4,8 +4,9 @@ import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import fastcass
+from fastcass.errors import StateError
 from fastcass.torch import CassandraIterableDataset
-from tests.support.epochs import listed
+from tests.support.epochs import interrupted, listed, resumed
 from tests.support.scripted import ScriptedNode, ScriptedTable
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|set_vital|worker processes)")
@@ -49,3 +50,21 @@ def test_resuming_from_every_step(lopsided, workers, persistent, batched_by_data
     again = loader()
     again.load_state_dict(after_loop)
     assert listed(again) == third
+
+
+def test_a_state_fits_only_its_own_rank(ids):
+    def loader(rank=0):
+        dataset = CassandraIterableDataset(ids, 500, rank=rank, world_size=2)
+        return StatefulDataLoader(dataset, None)
+
+    before, state = interrupted(loader(), 2)
+    assert before + listed(resumed(loader(), state)) == listed(loader())
+    with pytest.raises(StateError, match="lacks the position of rank 1"):
+        listed(resumed(loader(rank=1), state))
+
+
+@pytest.mark.parametrize(("steps_per_epoch", "steps"), [(None, [4, 1]), (3, [3, 3])])
+def test_ranks_take_equal_steps_only_with_steps_per_epoch(lopsided, steps_per_epoch, steps):
+    options = {"world_size": 2, "steps_per_epoch": steps_per_epoch}
+    shards = [CassandraIterableDataset(lopsided, 5, rank=rank, **options) for rank in range(2)]
+    assert [len(list(StatefulDataLoader(shard, None))) for shard in shards] == steps
