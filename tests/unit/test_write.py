@@ -188,7 +188,7 @@ def test_a_refusal_says_where_to_go_on(node):
 
 def test_a_silent_node_ends_in_an_error(node):
     node.script = lambda insert: time.sleep(2)
-    with pytest.raises(ClusterError, match=r"no answer.*At least 0 rows"):
+    with pytest.raises(ClusterError, match=r"no answer.*No row was confirmed"):
         upsert(node, rows(0, 3), request_timeout=0.3)
 
 
