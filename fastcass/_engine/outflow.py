@@ -62,8 +62,11 @@ class Outflow:
         self._dispatch()
 
     async def drain(self) -> None:
-        while self._tasks or self._error:
-            await self._change()
+        """Bursts in flight may finish after a failure too, so that the counts are final."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        if self._error:
+            raise self._error
 
     async def _change(self) -> None:
         if self._error:

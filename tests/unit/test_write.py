@@ -180,7 +180,8 @@ def test_a_rate_cap_holds(node, cap):
 
 
 def test_a_refusal_says_where_to_go_on(node):
-    node.script = lambda insert: error(0x2100) if insert.key == 25 else None
+    answers = {25: error(0x2100), 5: error(0x1100)}  # The first batch is done after the refusal.
+    node.script = lambda insert: answers.pop(insert.key, None)
     with pytest.raises(AuthenticationError, match=r"MODIFY.*no gap in the first 20\..*row 20 "):
         upsert(node, [rows(start, start + 10) for start in range(0, 50, 10)])
     assert set(range(20)) <= set(node.stored)
