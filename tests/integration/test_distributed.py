@@ -104,6 +104,12 @@ def test_rank_0_evaluates_alone(ddp):
     assert sorted(rows_of(ddp["evaluation"][0])) == sorted(ALL)
 
 
+def test_processes_with_one_data_parallel_rank_get_the_same_batches(ddp):
+    first, twin, other = (seen["steps"] for seen in ddp["two shards"])
+    assert (twin, len(other)) == (first, len(first))
+    assert sorted([*set(rows_of(first)), *set(rows_of(other))]) == sorted(ALL)
+
+
 @pytest.mark.parametrize("scenario", ["restored", "restored with steps_per_epoch"])
 def test_the_state_of_rank_0_restores_all(ddp, scenario):
     for expected, actual in rows_of(ddp[scenario]):
@@ -122,6 +128,11 @@ def test_rank_0_may_exit_first(ddp):
 @pytest.mark.slow
 def test_lightning_covers_every_row_and_resumes_exactly(db, skewed, tmp_path):
     ranks = run_job("under_lightning", 2, db.address, tmp_path, skewed)
+    padded, uneven = zip(*(seen.pop("validated") for seen in ranks), strict=True)
+    assert sorted(rows_of(rows_of(uneven))) == sorted(ALL)
+    assert len(uneven[0]) != len(uneven[1])
+    assert len(padded[0]) == len(padded[1])
+    assert len(rows_of(rows_of(padded))) > len(set(rows_of(rows_of(padded)))) == len(ALL)
     for epoch in (0, 1):
         steps = rows_of(seen["None"]["through"] for seen in ranks)
         assert set(rows_of(batch for number, _, batch in steps if number == epoch)) == ALL
@@ -145,6 +156,12 @@ def test_accelerate_covers_every_row_and_resumes_exactly(db, skewed, tmp_path):
         assert len(seen["resumed"]) > 4
         for done, rest in seen["resumed"]:
             assert rest == seen["through"][done:]
+        assert seen["configured"] == [seen["plain"]] * 4
+        assert seen["gathered"] == len(rows_of(rows_of(seen["fixed"] for seen in ranks))) > len(ALL)
+        assert seen["uneven"]["resumed"] == seen["uneven"]["second"]
+    assert [max(map(len, seen["plain"])) for seen in ranks] == [64, 64]
+    assert ranks[0]["uneven"]["error"] is None
+    assert "lacks the position of rank 1" in ranks[1]["uneven"]["error"]
 
 
 @contextmanager

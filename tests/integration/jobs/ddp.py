@@ -93,6 +93,7 @@ loader = DataLoader(skewed, 16)
 seen["all break"] = [train(loader, 2), train(loader)]
 seen["one breaks"] = leave_alone()
 seen["evaluation"] = listed(DataLoader(skewed, 64, world_size=1)) if rank == 0 else None
+seen["two shards"] = train(DataLoader(skewed, 16, shuffle=True, rank=rank // 2, world_size=2))
 seen["restored"] = restored()
 seen["restored with steps_per_epoch"] = restored(steps_per_epoch=20)
 loader = DataLoader(narrow, 8)

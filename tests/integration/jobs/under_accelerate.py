@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
 
 import fastcass
 from fastcass.accelerate import prepare
+from fastcass.errors import StateError
 from fastcass.torch import DataLoader
-from tests.support.epochs import listed
+from tests.support.epochs import interrupted, listed
 from tests.support.ranks import report
 
 table = fastcass.Table(sys.argv[2], "value")
@@ -45,8 +46,43 @@ def run(checkpoint=None):
     return steps, checkpoints
 
 
+def configured(**options):
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**options))
+    return listed(prepare(accelerator, DataLoader(table, 64, shuffle=True)))
+
+
+def gathered():
+    """This rank's batches, and how many rows the metrics get from all ranks."""
+    accelerator, own, rows = Accelerator(cpu=True), [], 0
+    for batch in prepare(accelerator, DataLoader(table, 64, steps_per_epoch=8)):
+        own.append(batch.tolist())
+        rows += len(accelerator.gather_for_metrics(batch))
+    return {"fixed": own, "gathered": rows}
+
+
+def uneven():
+    """With `even=None`, from a checkpoint between epochs and from one inside an epoch."""
+    accelerator = Accelerator(cpu=True)
+    loader = prepare(accelerator, DataLoader(table, 64, shuffle=True, even=None))
+    listed(loader)
+    between = accelerator.save_state(Path(sys.argv[1], "between"))
+    seen = {"second": listed(loader), "error": None}
+    interrupted(loader, 1)
+    inside = accelerator.save_state(Path(sys.argv[1], "inside"))
+    accelerator.wait_for_everyone()
+    accelerator.load_state(between)
+    seen["resumed"] = listed(loader)
+    try:
+        accelerator.load_state(inside)
+    except StateError as error:
+        seen["error"] = str(error)
+    return seen
+
+
 plain = listed(Accelerator(cpu=True).prepare(DataLoader(table, 64, shuffle=True)))
 through, checkpoints = run()
 again = [[done, run(folder)[0]] for folder, done in checkpoints]
-report({"plain": plain, "through": through, "resumed": again})
+changes = [{}, {"split_batches": True}, {"dispatch_batches": True}, {"even_batches": False}]
+seen = {"plain": plain, "through": through, "resumed": again, "uneven": uneven()} | gathered()
+report(seen | {"configured": [configured(**options) for options in changes]})
 torch.distributed.destroy_process_group()
