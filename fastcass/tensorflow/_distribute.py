@@ -153,8 +153,9 @@ def _warn_of_growth(feeds: Sequence[Feed], counts: Sequence[int]) -> None:
 
 def _gathered(strategy: Any, number: int) -> list[int]:
     """Each replica's worker's number."""
-    if len(strategy.extended.worker_devices) == strategy.num_replicas_in_sync:
-        return [number]  # All replicas are this worker's.
+    replicas = strategy.num_replicas_in_sync
+    if replicas == 1 or replicas == len(strategy.extended.worker_devices):
+        return [number]  # All replicas are this worker's. The default strategy lists no devices.
     own = strategy.experimental_distribute_values_from_function(
         lambda _: tf.constant([number], tf.int64)
     )

@@ -81,6 +81,7 @@ def test_two_workers_cover_every_row_in_equal_steps(db, table, tmp_path):
                 assert worker["padded_rows"] == 32 * steps - len(shard)
         assert seen[0]["epochs"][0] != seen[0]["epochs"][1]
     assert {row % 12 for batch in workers[0]["range"]["epochs"][0] for row in batch} == {*range(5)}
+    assert sorted(row for worker in workers for row in worker["own shard"]) == [*range(ROWS)]
     assert workers[0]["weights"] == workers[1]["weights"]
     assert workers[0]["accuracy"] > 0.95
     assert re.match("RankError: The worker of replica 1 could not count", workers[0]["failure"])

@@ -3,17 +3,23 @@
 import datetime
 import os
 import uuid
+import warnings
 from decimal import Decimal
 
+import jax
 import numpy as np
 import pytest
 import tensorflow as tf
 from cassandra.cluster import Cluster
+from tensorflow.python.distribute.input_ops import auto_shard_dataset
 
 from fastcass import Column, Loader, Masked, Padded, Table
-from fastcass.errors import ConfigError, SchemaError
-from fastcass.tensorflow import _chunks, dataset
+from fastcass.errors import AuthenticationError, ConfigError, SchemaError
+from fastcass.tensorflow import _chunks, dataset, distribute
+from tests.support import encoding
 from tests.support.database import Database
+from tests.support.scripted import Answer, ScriptedNode, ScriptedTable
+from tests.support.waiting import eventually, settled
 
 NAME, ROWS = os.environ["READINGS"], 1200
 IDS, SAMPLES = Table(NAME, "id"), Table(NAME, ["features", "label"])
@@ -30,7 +36,7 @@ def forms():
     host, port = os.environ["FASTCASS_HOSTS"].split(":")
     columns = (
         "id int, name text, data blob, at timestamp, key uuid, tokens frozen<list<int>>, "
-        "score float, note text, price decimal"
+        "score float, note text, price decimal, day date, clock time, tags map<text,int>"
     )
     names = ", ".join(column.split()[0] for column in columns.split(", "))
     rows = []
@@ -39,14 +45,24 @@ def forms():
             START + datetime.timedelta(seconds=i),
             (None, None) if i == 7 else (i / 2, "x"),
         )
-        rows.append(
-            (i, f"é{i}", bytes(i), at, uuid.UUID(int=i), [i] * (i % 4), *nullable, Decimal(i))
-        )
+        row = i, f"é{i}", bytes(i), at, uuid.UUID(int=i), [i] * (i % 4), *nullable, Decimal(i)
+        rows.append((*row, START.date() + datetime.timedelta(i), at.time(), {"a": i}))
     with Cluster([host], int(port)) as cluster:
         db, name = Database(None, cluster.connect()), "test.tensorflow_forms"
         db.session.execute(f"CREATE TABLE {name} ({columns}, PRIMARY KEY (id))")
         db.insert(name, names, rows)
     return name
+
+
+@pytest.fixture
+def node():
+    with ScriptedNode(ScriptedTable.counting(5000)) as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def counting(node):
+    return Table("ks.t", "id", cluster=node.address)
 
 
 @pytest.mark.parametrize("most_bytes", [1, 1000, 8 << 20])
@@ -118,6 +134,12 @@ def test_every_form(forms, ragged):
     assert sorted(seen) == list(range(50))
 
 
+def test_times_are_int64_in_milliseconds_days_and_nanoseconds(forms):
+    ((ids, *times),) = dataset(Table(forms, ["id", "at", "day", "clock"]), 50)
+    assert {tensor.dtype for tensor in times} == {tf.int64}
+    assert listed(times) == [[unit * i for i in ids.numpy().tolist()] for unit in (1000, 1, 10**9)]
+
+
 def test_single_samples(forms):
     samples = dataset(Table(forms, ["id", "data", Column("tokens", ragged=True)]), None)
     seen = {int(i): (data.numpy(), tokens.numpy().tolist()) for i, data, tokens in samples}
@@ -131,6 +153,12 @@ def test_an_empty_selection_has_no_batches():
 def test_mistakes_are_raised_when_it_is_made(forms):
     with pytest.raises(SchemaError, match="'price' has the type decimal: no tensor can hold it"):
         dataset(Table(forms, ["id", "price"]), 8)
+    with pytest.raises(SchemaError, match=r"'tags' has the type map.*no tensor can hold it"):
+        dataset(Table(forms, "tags"), 8)
+    with pytest.raises(ConfigError, match="shuffle"):
+        dataset(IDS, 8, shufle=True)
+    with pytest.raises(ConfigError, match="collate_fn"):
+        dataset(IDS, 8, collate_fn=tuple)
     with pytest.raises(SchemaError, match="no column 'nmae'"):
         dataset(Table(forms, "nmae"), 8)
     with pytest.raises(ConfigError, match=r"output_signature has tf.int32 for batch\[0\]"):
@@ -197,3 +225,104 @@ def test_sizes_that_vary_need_an_output_signature():
     ]:
         with pytest.raises(tf.errors.OpError, match=words):
             list(dataset(IDS, 50, batch_transform=widened, output_signature=wrong))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"shuffle": True, "seed": 5, "drop_last": True}, {"rank": 2, "world_size": 3}],
+)
+def test_it_takes_the_arguments_of_a_loader(counting, options):
+    assert listed(dataset(counting, 300, **options)) == listed(Loader(counting, 300, **options))
+
+
+def test_a_login_is_refused_at_once_unless_the_signature_is_given(node, counting):
+    node.handshake = lambda *_: Answer(encoding.AUTHENTICATE, encoding.string("Scheme"))
+    with pytest.raises(AuthenticationError):
+        dataset(counting, 8)
+    ours = dataset(counting, 8, output_signature=tf.TensorSpec([None], tf.int32))
+    with pytest.raises(tf.errors.OpError, match="AuthenticationError"):
+        list(ours)
+
+
+def test_only_the_first_dataset_has_the_controls(node, counting):
+    ours = dataset(counting, 1000)
+    derived = ours.map(lambda ids: ids)
+    assert not any(hasattr(derived, name) for name in ("stats", "set_epoch", "close"))
+    assert (len(list(derived)), ours.stats.rows) == (5, 5000)
+    assert node.connections
+    ours.close()
+    eventually(lambda: not node.connections)
+
+
+@pytest.mark.parametrize(("batch_bytes", "most"), [(4, 256), (1 << 20, 8)])
+def test_a_chunk_has_up_to_256_batches_or_8_mib(monkeypatch, batch_bytes, most):
+    monkeypatch.setattr(_chunks, "_MOST_SECONDS", 600)
+    chunks = _chunks.Chunks(tf.TensorSpec([None], tf.uint8), is_plain=True)
+    batches = [np.zeros(batch_bytes, np.uint8)] * 5 * most
+    assert max(count for count, _ in chunks.pack(iter(batches))) == most
+
+
+def test_stats_run_a_chunk_or_two_ahead_and_no_position_can_be_saved(
+    counting, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(_chunks, "_MOST_BYTES", 1)  # One batch to a chunk.
+    with dataset(counting, 10) as ours:
+        next(iterator := iter(ours))
+        eventually(lambda: ours.stats.batches > 1)
+        assert settled(lambda: ours.stats.batches) <= 3
+        assert not hasattr(ours, "state_dict")
+        with pytest.raises(tf.errors.OpError, match="stateful"):
+            tf.train.Checkpoint(iterator=iterator).save(tmp_path / "saved")
+
+
+def test_distribute_counts_once_also_with_a_warm_cache_unless_given_the_steps(node, tmp_path):
+    def counts():
+        """Only a count asks for rows without their payload."""
+        requests, node.requests = node.requests, []
+        return any(
+            "payload" not in r.text and "token(" not in r.text.split("FROM")[0].lower()
+            for r in requests
+        )
+
+    table = Table("ks.t", ["id", "payload"], cluster=node.address)
+    strategy = tf.distribute.get_strategy()
+    for steps, counted in [(None, True), (None, True), (5, False)]:
+        with distribute(strategy, table, 1000, cache=tmp_path, steps_per_epoch=steps) as batches:
+            assert counts() == counted
+            assert (len(list(batches)), len(list(batches)), counts()) == (5, 5, False)
+            assert (batches.stats.rows, batches.stats.pages) == (5000, 0)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("counted", "warns"), [(150, True), (200, False)])
+def test_a_shard_that_grows_keeps_its_steps_until_it_is_counted_again(
+    node, counting, shuffle, counted, warns
+):
+    strategy, node.table = tf.distribute.get_strategy(), ScriptedTable.counting(counted)
+    batches = distribute(strategy, counting, 100, shuffle=shuffle)
+    node.table = ScriptedTable.counting(300)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        epochs = [frozenset(np.concatenate(list(batches)).tolist()) for _ in range(3)]
+    assert (list(map(len, epochs)), len(set(epochs))) == ([200] * 3, 3)
+    assert any("has grown" in str(warning.message) for warning in caught) == warns
+    assert len(list(distribute(strategy, counting, 100))) == 3
+
+
+def test_tensorflow_cannot_shard_a_dataset_among_workers(counting):
+    with pytest.raises(tf.errors.OpError, match="Could not apply FILE based sharding"):
+        list(auto_shard_dataset(dataset(counting, 64), 2, 0))
+
+
+def test_a_parameter_server_strategy_is_refused(counting):
+    strategy = object.__new__(tf.distribute.ParameterServerStrategy)  # One without a cluster.
+    with pytest.raises(ConfigError, match="Use MultiWorkerMirroredStrategy"):
+        distribute(strategy, counting, 64)
+
+
+def test_jax_adopts_arrays_without_a_copy_and_they_are_never_overwritten(counting):
+    kept = []
+    for batch in Loader(counting, 500):
+        kept.append(jax.numpy.from_dlpack(batch))
+        assert kept[-1].unsafe_buffer_pointer() == batch.ctypes.data
+    assert np.concatenate(kept).tolist() == list(range(5000))

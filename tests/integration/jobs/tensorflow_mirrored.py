@@ -8,6 +8,8 @@ import sys
 import keras
 import pytest
 import tensorflow as tf
+from cassandra.auth import PlainTextAuthProvider
+from cassandra.cluster import Cluster
 
 import fastcass
 from fastcass import _census
@@ -15,6 +17,7 @@ from fastcass.errors import ConfigError, DataError
 from fastcass.tensorflow import dataset, distribute
 from tests.support.manual import python_blocks
 from tests.support.ranks import ROOT
+from tests.support.scripted import ScriptedNode, ScriptedTable
 
 (CPU,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(CPU, [tf.config.LogicalDeviceConfiguration()] * 2)
@@ -79,6 +82,14 @@ def test_given_steps_are_those_of_each_replica(strategy):
         assert list(map(len, by_replica(strategy, batches))) == [3, 3]
 
 
+def test_a_result_has_no_skip_and_resumes_at_the_start_of_an_epoch(strategy):
+    through, again = (distribute(strategy, IDS, 400, shuffle=True) for _ in range(2))
+    first, second = by_replica(strategy, through), by_replica(strategy, through)
+    again.set_epoch(1)
+    assert by_replica(strategy, again) == second != first
+    assert not hasattr(again, "skip")
+
+
 def test_mistakes_are_refused(strategy):
     for arguments, options, words in [
         ((strategy, IDS, 63), {}, "2 replicas. Use a multiple, such as 64"),
@@ -105,8 +116,44 @@ def test_keras_takes_every_step_of_every_epoch(strategy, way):
         batches = dataset(SAMPLES, 64, shuffle=True)
     model.fit(batches, epochs=3, shuffle=False, verbose=0)
     assert int(model.optimizer.iterations.numpy()) == 3 * -(-ROWS // 64)
+    assert batches.stats.epoch == (2 if way == "alone" else 3)  # Keras looked at a batch first.
     features, labels = SAMPLES.read()
     assert (model(features).numpy().argmax(axis=1) == labels).mean() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Your input ran out of data")
+def test_keras_sees_a_table_grow_only_in_a_new_fit():
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    with ScriptedNode(ScriptedTable.counting(30)) as node:
+        table = fastcass.Table("ks.t", "id", cluster=node.address)
+        batches = dataset(table, 10).map(lambda ids: (tf.zeros_like(ids, float)[:, None],) * 2)
+        grow = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: setattr(node, "table", ScriptedTable.counting(50))
+        )
+        model.fit(batches, epochs=2, shuffle=False, verbose=0, callbacks=[grow])
+        assert (steps := int(model.optimizer.iterations.numpy())) < 3 + 5
+        model.fit(batches, shuffle=False, verbose=0)
+        assert int(model.optimizer.iterations.numpy()) == steps + 5
+
+
+@pytest.mark.filterwarnings("ignore:Your input ran out of data", "ignore:`shuffle=True`")
+@pytest.mark.parametrize("place", [0, 1], ids=["before", "after"])
+def test_the_manuals_programs_before_and_after_take_the_same_steps(strategy, place, monkeypatch):
+    monkeypatch.delenv("FASTCASS_HOSTS")
+    name, _, host, _, port = os.environ["EXAMPLE"].split()
+    block = re.findall(r"```py\n(.*?)```", (ROOT / "docs/tensorflow.md").read_text(), re.S)[place]
+    own = {'["db1"]': f"[{host!r}], {port}", "trainer": "cassandra", "shop.readings": name}
+    for theirs, ours in (own | {"[64]": "[8]"}).items():
+        block = block.replace(theirs, ours)
+    with strategy.scope():
+        model = keras.Sequential([keras.layers.Dense(3, activation="softmax")])
+        model.compile("adam", "sparse_categorical_crossentropy")
+    names = {"fastcass": fastcass, "tf": tf, "strategy": strategy, "model": model}
+    names |= {"Cluster": Cluster, "PlainTextAuthProvider": PlainTextAuthProvider}
+    exec(block, names := names | {"password": os.environ["CASSANDRA_PASSWORD"]})
+    names["cluster"].shutdown()
+    assert int(model.optimizer.iterations.numpy()) == 3 * -(-ROWS // 256)
 
 
 @pytest.mark.parametrize("sharding", ["hash", "range", "composite"])

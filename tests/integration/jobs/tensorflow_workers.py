@@ -6,7 +6,7 @@ import sys
 import tensorflow as tf
 
 import fastcass
-from fastcass.tensorflow import distribute
+from fastcass.tensorflow import dataset, distribute
 from tests.support.ranks import report
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -40,6 +40,11 @@ for kind, sharding in {
                 train(batch)
                 epoch.append(strategy.experimental_local_results(batch[0])[0].numpy().tolist())
         seen[kind] = {"epochs": epochs, "padded_rows": batches.stats.padded_rows}
+
+with dataset(fastcass.Table(name, "id"), 64, rank=int(os.environ["RANK"]), world_size=2) as own:
+    steps = strategy.experimental_distribute_dataset(own)
+    batches = map(strategy.experimental_local_results, steps)
+    seen["own shard"] = [row for (batch,) in batches for row in batch.numpy().tolist()]
 
 try:
     distribute(strategy, fastcass.Table(name, "absent" if os.environ["RANK"] == "1" else "id"), 64)
