@@ -1,6 +1,7 @@
 """Kills, damage, full disks and races. Each time, the rows must be right."""
 
 import errno
+import faulthandler
 import json
 import multiprocessing
 import os
@@ -114,6 +115,19 @@ def test_a_damaged_piece_is_fetched_again_with_a_warning(ids, tmp_path, damage, 
         assert flat(loader) == ALL
     assert 4500 < loader.stats.cached_rows < 5000
     assert check_whole_then_warm(ids, tmp_path) == 5000
+
+
+def test_shortening_a_piece_that_is_being_decoded_ends_the_process(ids, tmp_path):
+    def read_on():
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        next(batches := iter(Loader(ids, 1, cache=tmp_path)))
+        for path in pieces(tmp_path):
+            os.truncate(path, 0)
+        list(batches)
+
+    list(loader_on(ids, tmp_path))
+    assert exit_code(in_child(read_on)) == -signal.SIGBUS
 
 
 def test_a_piece_is_verified_once_even_where_it_does_not_stay_mapped(ids, tmp_path, monkeypatch):
