@@ -1,6 +1,6 @@
 """How many rows a table has: counted by a narrow scan, or estimated from a sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from fractions import Fraction
 from itertools import pairwise
@@ -21,7 +21,7 @@ from fastcass._feed import Feed
 from fastcass._keys import fixes_partition_key
 from fastcass._plan.ring import Arc
 from fastcass._plan.runs import extent_of
-from fastcass._plan.shards import Shard, Sharding, cells_of, range_count
+from fastcass._plan.shards import Cell, Shard, Sharding, cells_of, range_count
 from fastcass._plan.sizing import slice_count
 from fastcass._progress import progress_bar
 from fastcass._selection import Selection
@@ -64,13 +64,11 @@ def count(
         progress_bar(f"Counting {table.name}", expected) as bar,
     ):
         source = feed.open()
-        tally, cells = _Tally(source), cells_of(shard, sharding, source.arc)
+        tally = _Tally(source)
         # The source selects every column, so that pages are sized by what the server reads.
         narrow = Selection(source.client, table, sharding)
         source.runner.run(narrow.open(tally.names))
-        extent = extent_of(cells, range_count(sharding), source.ring.size, source.density)
-        slices = min(slice_count(extent, shuffle=False), _MOST_SLICES)
-        parts = (c._replace(arc=c.arc.part(n, slices)) for n in range(slices) for c in cells)
+        parts = slices_of(source, shard, sharding)
         reads = (Read(query, None) for part in parts for query in narrow.queries(part))
         total = 0
         pages = source.pages(reads, Meter(0), in_order=False, timeout=None, window_bytes=0)
@@ -79,6 +77,14 @@ def count(
                 total += (rows := tally.delivered(page))
                 bar.update(rows)
         return total
+
+
+def slices_of(source: Source, shard: Shard = _WHOLE, sharding: Sharding = None) -> Iterator[Cell]:
+    """For a scan that keeps no order and no position."""
+    cells = cells_of(shard, sharding, source.arc)
+    extent = extent_of(cells, range_count(sharding), source.ring.size, source.density)
+    slices = min(slice_count(extent, shuffle=False), _MOST_SLICES)
+    return (c._replace(arc=c.arc.part(n, slices)) for n in range(slices) for c in cells)
 
 
 def estimate(table: "Table", settings: Mapping[str, object]) -> Estimate:

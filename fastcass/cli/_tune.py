@@ -1,17 +1,11 @@
 """`fastcass tune`."""
 
-import time
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from fastcass import _parse
-from fastcass._batch.slabs import NumpySlabs
-from fastcass._census import RowsOnly
-from fastcass._epoch.options import Options
-from fastcass._feed import Feed
 from fastcass._progress import progress_bar
 from fastcass._settings import DEFINITIONS, read_variable, variable
 from fastcass._source import Source
@@ -26,58 +20,11 @@ from fastcass.cli._options import (
 )
 from fastcass.cli._output import echo_json, echo_table, json_option
 from fastcass.cli._sweep import Changes, Choices, Outcome, most_trials, sweep
+from fastcass.cli._trials import OutOfTimeError, Trials
 from fastcass.errors import StoppedError
 
 _DEFAULT_SECONDS = 30
-_MOST_BATCH_ROWS = 1024
-_REST_SECONDS = 0.1  # For a trial's last pages, which would count against no rate cap afterwards.
-_WARM_UP = 0.25  # Of each trial. Pages start small, and the first ones all arrive at once.
 _MOST_CONCURRENCY = 128
-
-
-class _OutOfTimeError(Exception):
-    pass
-
-
-class _Trials:
-    """Timed reads of one table, one at a time, which share a budget of seconds."""
-
-    def __init__(self, table: Table, settings: dict[str, Any], seconds: float) -> None:
-        self._table, self._settings = table, settings
-        self._deadline, self._patience = time.monotonic() + seconds, seconds / 4
-        self._feeds: dict[frozenset[tuple[str, str]], Feed] = {}
-        self.results: list[dict[str, Any]] = []
-
-    def feed(self, changes: Changes) -> Feed:
-        """It decodes nothing, so it reads any table. The tuned settings only govern fetching."""
-        key = frozenset(changes.items())
-        if key not in self._feeds:
-            feed = Feed(self._table, Options(None), self._settings | changes, RowsOnly)
-            self._feeds[key] = feed
-            # The clock is read after each batch, so none may take longer than a page.
-            rows = min(feed.open().pace.page.rows, _MOST_BATCH_ROWS)
-            feed.options = Options(rows, timeout=self._patience)
-        return self._feeds[key]
-
-    def rate(self, changes: Changes, trials_left: int) -> float:
-        if time.monotonic() >= self._deadline:
-            raise _OutOfTimeError
-        feed = self.feed(changes)
-        time.sleep(_REST_SECONDS)
-        started = since = time.monotonic()
-        seconds, rows = (self._deadline - started) / trials_left, 0
-        with suppress(StoppedError), closing(_endless(feed)) as batches:
-            for batch_rows in batches:
-                now, rows = time.monotonic(), rows + batch_rows
-                if now - started >= seconds:
-                    break
-                if now - started < seconds * _WARM_UP:
-                    since, rows = now, 0
-        return rows / (time.monotonic() - since)
-
-    def close(self) -> None:
-        for feed in self._feeds.values():
-            feed.close()
 
 
 @click.command(epilog=LOGIN_HELP)
@@ -87,7 +34,7 @@ class _Trials:
     "--seconds",
     metavar="TIME",
     callback=parsed_by(_parse.seconds),
-    help=f"How long to spend, as in 45 or 2min.  [default: {_DEFAULT_SECONDS}]",
+    help=f"How long to read, as in 45 or 2min.  [default: {_DEFAULT_SECONDS}]",
 )
 @setting_options("max_rows_per_s", "max_bytes_per_s", *CONNECTION)
 @json_option
@@ -101,42 +48,47 @@ def tune(
     as fast as it can: on a cluster that serves others, give it a rate cap.
     """
     wanted, settings = Table(table, columns), with_password(options)
-    with closing(_Trials(wanted, settings, seconds or _DEFAULT_SECONDS)) as trials:
-        outcome, verdict = _search(trials)
+    results: list[dict[str, Any]] = []
+    with Trials(wanted, settings, seconds or _DEFAULT_SECONDS) as trials:
+        outcome, verdict = _search(trials, results)
     variables = {variable(name): value for name, value in outcome.changes.items()}
     if as_json:
         found = {"variables": variables, "gain": outcome.gain, "verdict": verdict}
-        echo_json({"table": wanted.name, **found, "trials": trials.results})
+        echo_json({"table": wanted.name, **found, "trials": results})
         return
-    if trials.results:
-        echo_table(["SETTINGS", "ROWS/S IN EACH TRIAL"], _summary(trials.results))
+    if results:
+        echo_table(["SETTINGS", "ROWS/S IN EACH TRIAL"], _summary(results))
         click.echo()
     click.echo(verdict)
     for name, value in variables.items():
         click.echo(f"export {name}={value}")
 
 
-def _search(trials: _Trials) -> tuple[Outcome, str]:
-    present, nothing = trials.feed({}), Outcome({}, None)
-    choices = _choices(present.open())
+def _search(trials: Trials, results: list[dict[str, Any]]) -> tuple[Outcome, str]:
+    """It appends each trial that counts to `results`."""
+    choices, nothing = _choices(trials.source({})), Outcome({}, None)
     keep = "Keep the present settings" if any(map(read_variable, choices)) else "Keep the defaults"
     total = most_trials(choices)
 
     def measure(changes: Changes) -> float:
-        rate = trials.rate(changes, total - len(trials.results))
-        trials.results.append({"settings": changes, "rows_per_s": round(rate)})
+        try:
+            rate = trials.run(changes, total - len(results)).rows_per_s
+        except StoppedError:
+            rate = 0
+        results.append({"settings": changes, "rows_per_s": round(rate)})
         bar.update(1)
         return rate
 
     with progress_bar("Tuning", total, "trials") as bar:
         try:
-            rate = trials.rate({}, total + 1)  # It also warms the server for those that count.
-            if not rate and present.schedule.latest and present.schedule.latest.finished:
+            first = trials.run({}, total + 1)  # It also warms the server for those that count.
+            if not first.rows:
                 return nothing, f"{keep}: the table has no rows."
-            if present.stats.limit == "rate cap":
+            if first.limit == "rate cap":
+                rate = first.rows_per_s
                 return nothing, f"{keep}: they reach the rate cap, at {rate:,.0f} rows/s."
             outcome = sweep(choices, measure)
-        except _OutOfTimeError:
+        except (OutOfTimeError, StoppedError):
             return nothing, "No verdict: time ran out before the trials did. Try more --seconds."
     if outcome.changes:
         return outcome, f"These read {outcome.gain:.2f} times as fast, and won every round:"
@@ -155,21 +107,6 @@ def _choices(source: Source) -> Choices:
         name: [v for v in values if DEFINITIONS[name].parse(v) != getattr(source.settings, name)]
         for name, values in choices.items()
     }
-
-
-def _endless(feed: Feed) -> Generator[int, None, None]:
-    """The rows in each batch, epoch after epoch. It ends only for a table without rows."""
-    slabs = NumpySlabs()
-    while True:
-        delivered = 0
-        with closing(feed.batches(slabs)) as batches:
-            for _ in batches:
-                latest = feed.schedule.latest
-                rows = latest.meter.rows if latest else 0
-                yield rows - delivered
-                delivered = rows
-        if not delivered:
-            return
 
 
 def _summary(results: list[dict[str, Any]]) -> Iterator[list[str]]:
