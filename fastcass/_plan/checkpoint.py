@@ -67,10 +67,12 @@ def load(states: object, reads: Json) -> Checkpoint:
 
 
 def _load_one(state: Any, reads: Json) -> Checkpoint:
-    if state["fastcass_format"] != FORMAT:
+    if (version := state["fastcass_format"]) != FORMAT:
+        if type(version) is not int or version < FORMAT:
+            raise ValueError(f"{version!r} is no format")
         raise StateError(
-            f"The state has format {state['fastcass_format']!r}, and this release reads up to "
-            f"{FORMAT}. Upgrade fastcass."
+            f"The state has format {version}, and this release reads up to {FORMAT}. Upgrade "
+            "fastcass."
         )
     differences = [
         f"{name} is {state['reads'].get(name)!r} in the state and {own!r} here"

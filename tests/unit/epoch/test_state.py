@@ -122,6 +122,7 @@ def test_damaged_future_mixed_and_other_splits_states_are_refused(ids):
         (json.dumps(state), "not a whole"),
         (impossible, "impossible"),
         (state | {"fastcass_format": 99}, "Upgrade"),
+        (state | {"fastcass_format": "1"}, "not a whole"),
         ([state, later], "one step"),
     ]:
         with pytest.raises(StateError, match=words):
