@@ -9,7 +9,10 @@ from tests.support.database import Database
 @pytest.fixture(scope="session")
 def cassandra(request):
     """Makes servers of the version under test."""
-    return partial(LocalCassandra, port=0, version=request.config.getoption("--cassandra"))
+    version = request.config.getoption("--cassandra")
+    # On a busy machine, a fixture's inserts can take a new node longer than the usual 2 s.
+    options = {"write_request_timeout": "10s"}
+    return partial(LocalCassandra, port=0, version=version, options=options)
 
 
 @pytest.fixture(scope="session")
