@@ -1,5 +1,6 @@
 """What is released keeps working. A line of the sample may gain optional arguments, and no more."""
 
+import pickle
 import pkgutil
 import re
 import subprocess
@@ -43,3 +44,23 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_a_table_pickled_by_the_first_release_loads():
+    stored = pickle.loads((ROOT / "tests/samples/table-1.pickle").read_bytes())
+    cluster = fastcass.ClusterConfig(
+        "db1,db2:9142", username="trainer", password="secret", local_dc="eu"
+    )
+    columns = {
+        "x": fastcass.Column("pixels", dtype="uint8", shape=(3, 2)),
+        "t": fastcass.Column("tokens", pad_to=4),
+        "s": fastcass.Stack(["a", "b"], fill=0),
+    }
+    table = fastcass.Table(
+        "shop.samples", columns, where="day = ?", params=[3], nulls="mask", cluster=cluster
+    )
+    assert stored == [
+        table.split([0.75, 0.25], seed=2)[1],
+        fastcass.RangeShards("day", [1]),
+        fastcass.CompositeShards("day", [1, 2]),
+    ]
