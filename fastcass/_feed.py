@@ -26,7 +26,7 @@ from fastcass._epoch.stream import Cut, Stream
 from fastcass._plan import checkpoint
 from fastcass._plan.checkpoint import Json
 from fastcass._plan.order import step_seeds
-from fastcass._plan.shards import Shard
+from fastcass._plan.shards import Shard, stored_name
 from fastcass._settings import Settings
 from fastcass._source import Source
 from fastcass._stats import Meter, Stats
@@ -204,8 +204,8 @@ class Feed:
             "where": table.where and " ".join(table.where.split()),
             "params": _digest(self._values[0]) if table.params else None,
             "nulls": table.nulls,
-            "split": ", then ".join(map(repr, table._splits)) or None,
-            "sharding": f"{type(sharding).__name__} on {sharding.column.lower()}"
+            "split": checkpoint.dump_splits(table._splits),
+            "sharding": f"{stored_name(sharding)} on {sharding.column.lower()}"
             if sharding
             else "hash",
             "bounds": _digest(self._values[1]) if sharding else None,

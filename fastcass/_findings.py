@@ -17,7 +17,8 @@ class Findings:
             [*which, None if cell is None else [cell[:4].hex(), len(cell)]]
             for which, cell in self.first_values.items()
         ]
-        return {"density": list(self.density or ()), "first_values": cells}
+        density = _dump_density(self.density) if self.density else []
+        return {"density": density, "first_values": cells}
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> Self:
@@ -25,4 +26,15 @@ class Findings:
             (name, skips): cell and bytes.fromhex(cell[0]).ljust(cell[1], b"\0")
             for name, skips, cell in stored["first_values"]
         }
-        return cls(Density(*stored["density"]), cells)
+        return cls(_load_density(stored["density"]), cells)
+
+
+def _dump_density(density: Density) -> list[int]:
+    return [density.partitions, density.rows_per_partition, density.row_bytes]
+
+
+def _load_density(stored: list[int]) -> Density:
+    partitions, rows_per_partition, row_bytes = stored
+    return Density(
+        partitions=partitions, rows_per_partition=rows_per_partition, row_bytes=row_bytes
+    )

@@ -58,7 +58,7 @@ class Window:
         """Worked out only for a checkpoint."""
         digest = xxhash.xxh3_64()
         if self._required:  # A position counts the rows that these columns let through.
-            digest.update(bytes(str(self._required), "ascii"))
+            digest.update(_stored_form(self._required))
         for chunk in self._chunks:
             digest.update(chunk)
         return digest.hexdigest()
@@ -164,6 +164,12 @@ def cut_batches(windows: Iterable[Window], size: int) -> Iterator[tuple[list[Spa
                 spans, missing, padded = [], size, 0
     if spans:
         yield spans, unfinished
+
+
+def _stored_form(required: Required) -> bytes:
+    """How the required columns enter a digest: `((0, False),)` or `((0, False), (2, True))`."""
+    pairs = [f"({column}, {'True' if is_blob else 'False'})" for column, is_blob in required]
+    return f"({', '.join(pairs)}{',' if len(pairs) == 1 else ''})".encode()
 
 
 def _pages_of_slice(pages: Iterator[SlicePage]) -> Iterator[tuple[SlicePage, int]]:

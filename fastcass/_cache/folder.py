@@ -73,14 +73,24 @@ class Copy:
                 f"The cache in {self.path} has format {version}, and this release reads up to "
                 f"{FORMAT}. Upgrade fastcass, or give cache= another folder."
             )
-        return Manifest(**content)
+        return Manifest(
+            filling=content["filling"],
+            created=content["created"],
+            about=content["about"],
+            findings=content["findings"],
+        )
 
     def begin_filling(self, about: dict[str, Any], findings: dict[str, Any]) -> Manifest:
         """In place of any earlier one. The caller holds `locked`."""
         self.empty()
         manifest = Manifest(secrets.token_hex(8), time.time(), about, findings)
         (self.path / manifest.filling).mkdir(0o700)
-        content = manifest._asdict()
+        content = {
+            "filling": manifest.filling,
+            "created": manifest.created,
+            "about": manifest.about,
+            "findings": manifest.findings,
+        }
         stored = {"fastcass_cache_format": FORMAT, "copy": content}
         stored["checksum"] = _checksum(FORMAT, content)
         with closing(AtomicFile(self.path / _MANIFEST)) as file:

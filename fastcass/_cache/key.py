@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from fastcass._batch.planning import BatchPlan
 from fastcass._columns import UNSET, Column
 from fastcass._engine.client import Client
-from fastcass._plan.shards import Sharding
+from fastcass._plan.shards import Sharding, stored_name
 from fastcass._selection import Selection
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def describe(
         ],
         "fills": [entry.fill is not UNSET for entry in plan.entries],  # They can decide a shape.
         "params": [value.hex() for value in selection.params],
-        "sharding": sharding and [type(sharding).__name__, sharding.column],
+        "sharding": sharding and [stored_name(sharding), sharding.column],
         "bounds": [value.hex() for value in selection.bounds],
         # A role may see masked values, or none.
         "role": getattr(settings.auth_provider, "username", settings.username),

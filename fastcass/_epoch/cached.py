@@ -48,8 +48,8 @@ class Part(NamedTuple):
 def parts_of(run: Run, cells: Sequence[Cell], finest: int) -> Iterator[Part]:
     """Slices nest, so loaders with and without a shuffle share the pieces of the `finest` cut."""
     count = finest if finest % run.slices == 0 else run.slices
-    each, (rank, ranks, worker, workers) = count // run.slices, run.shard
-    shard = f"{rank}of{ranks}.{worker}of{workers}"
+    each = count // run.slices
+    shard = f"{run.shard.rank}of{run.shard.world_size}.{run.shard.worker}of{run.shard.workers}"
     for place in range(run.first, run.stop):
         first = run.slice_at(place) * each
         for number, cell in enumerate(cells):

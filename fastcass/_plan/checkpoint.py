@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from fastcass._plan.runs import Bookmark, Position, Run
 from fastcass._plan.shards import Shard
+from fastcass._plan.splits import Split
 from fastcass.errors import StateError
 
 FORMAT = 1
 
 Json = dict[str, Any]
-
-_COUNTS = ("slices", "window_slices", "window_bytes", "first", "stop", "first_row", "given")
 
 
 class Checkpoint(NamedTuple):
@@ -39,6 +38,11 @@ def dump(reads: Json, epoch: int, readers: int, positions: Mapping[int, Json | N
         "readers": readers,
         "positions": by_reader,
     }
+
+
+def dump_splits(splits: Sequence[Split]) -> str | None:
+    described = (f"{split.low} to {split.high} with seed {split.seed}" for split in splits)
+    return ", then ".join(described) or None
 
 
 def dump_position(position: Position) -> Json:
@@ -112,9 +116,18 @@ def _merge(checkpoints: Sequence[Checkpoint]) -> Checkpoint:
 
 def _dump_run(run: Run) -> Json:
     """Numbers that may pass 53 bits are strings, which no JSON reader rounds."""
-    mark = run.bookmark
-    return {name: getattr(run, name) for name in (*_COUNTS, "stop_row", "digest")} | {
-        "shard": list(run.shard),
+    mark, shard = run.bookmark, run.shard
+    return {
+        "slices": run.slices,
+        "window_slices": run.window_slices,
+        "window_bytes": run.window_bytes,
+        "first": run.first,
+        "stop": run.stop,
+        "first_row": run.first_row,
+        "given": run.given,
+        "stop_row": run.stop_row,
+        "digest": run.digest,
+        "shard": [shard.rank, shard.world_size, shard.worker, shard.workers],
         "order": None if run.order is None else f"{run.order:016x}",
         "bookmark": mark
         and {
@@ -133,22 +146,29 @@ def _load_position(position: Json) -> Position:
 
 def _load_run(stored: Json) -> Run:
     mark = stored["bookmark"]
+    rank, world_size, worker, workers = map(_count, stored["shard"])
+    shard = Shard(rank=rank, world_size=world_size, worker=worker, workers=workers)
     run = Run(
-        shard=Shard(*map(_count, stored["shard"])),
+        shard=shard,
+        slices=_count(stored["slices"]),
+        window_slices=_count(stored["window_slices"]),
+        window_bytes=_count(stored["window_bytes"]),
+        first=_count(stored["first"]),
+        stop=_count(stored["stop"]),
+        first_row=_count(stored["first_row"]),
+        given=_count(stored["given"]),
         order=None if stored["order"] is None else int(stored["order"], 16),
         stop_row=None if stored["stop_row"] is None else _count(stored["stop_row"]),
         digest=stored["digest"],
         bookmark=mark
         and Bookmark(
-            _count(mark["cell"]),
-            int(mark["tokens"][0]),
-            int(mark["tokens"][1]),
-            base64.b64decode(mark["paging_state"], validate=True),
-            _count(mark["row"], 0, stored["first_row"]),
+            cell=_count(mark["cell"]),
+            start=int(mark["tokens"][0]),
+            end=int(mark["tokens"][1]),
+            paging_state=base64.b64decode(mark["paging_state"], validate=True),
+            row=_count(mark["row"], 0, stored["first_row"]),
         ),
-        **{name: _count(stored[name]) for name in _COUNTS},
     )
-    shard = run.shard
     if not (
         run.first < run.stop <= run.slices
         and min(run.window_slices, run.window_bytes) > 0

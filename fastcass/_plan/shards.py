@@ -85,6 +85,12 @@ def parse_sharding(sharding: object) -> Sharding:
     )
 
 
+def stored_name(sharding: RangeShards | CompositeShards) -> str:
+    """The name of this kind of sharding in states and in the keys of caches."""
+    names = {RangeShards: "RangeShards", CompositeShards: "CompositeShards"}
+    return names.get(type(sharding), type(sharding).__name__)  # A user's subclass has its own.
+
+
 def range_count(sharding: Sharding) -> int:
     return len(sharding.bounds) + 1 if sharding else 1
 

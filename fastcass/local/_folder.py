@@ -7,7 +7,6 @@ launches or stops any node holds `lock()`; looking needs no lock.
 import json
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock
@@ -32,11 +31,11 @@ class ServerFolder:
     def settings(self) -> Settings | None:
         """The settings of the latest start, or None if there has been none."""
         try:
-            return Settings(**json.loads(self._record.read_text()))
+            return Settings.load(json.loads(self._record.read_text()))
         except (FileNotFoundError, NotADirectoryError):
             launch = self.node(0).running()
             return launch.settings if launch else None
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise LocalServerError(
                 f"The server's record {self._record} is unreadable ({error}). "
                 "End any Java process that runs there, and delete the folder."
@@ -44,7 +43,7 @@ class ServerFolder:
 
     def remember(self, settings: Settings) -> None:
         draft = self._record.with_suffix(".partial")
-        draft.write_text(json.dumps(asdict(settings)))
+        draft.write_text(json.dumps(settings.dump()))
         draft.replace(self._record)
 
     def node(self, index: int) -> Node:

@@ -8,8 +8,9 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from fastcass.errors import LocalServerError
 from fastcass.local._ports import node_host
@@ -31,6 +32,15 @@ class Launch:
 
     process: Process
     settings: Settings
+
+    def dump(self) -> dict[str, Any]:
+        process = {"pid": self.process.pid, "created": self.process.created}
+        return {"process": process, "settings": self.settings.dump()}
+
+    @classmethod
+    def load(cls, record: Mapping[str, Any]) -> Self:
+        process = Process(pid=record["process"]["pid"], created=record["process"]["created"])
+        return cls(process, Settings.load(record["settings"]))
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,7 @@ class Node:
 
     def running(self) -> Launch | None:
         try:
-            record = json.loads(self._record.read_text())
-            launch = Launch(Process(**record["process"]), Settings(**record["settings"]))
+            launch = Launch.load(json.loads(self._record.read_text()))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -77,7 +86,7 @@ class Node:
         try:
             launch = Launch(process, settings)
             draft = self._record.with_suffix(".partial")
-            draft.write_text(json.dumps(asdict(launch)))
+            draft.write_text(json.dumps(launch.dump()))
             draft.replace(self._record)
             yield launch
         except BaseException:

@@ -10,6 +10,8 @@ import pytest
 
 from fastcass.errors import ConfigError
 from fastcass.local import LocalCassandra
+from fastcass.local._node import Launch
+from tests.support.manual import ROOT
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
@@ -45,3 +47,10 @@ def test_the_defaults_of_a_node_and_the_log_of_the_run_before(listening, folder)
         "auto_snapshot": False,
     }
     assert expected.items() <= json.loads((folder / "generated/cassandra.yaml").read_text()).items()
+
+
+def test_the_stored_record_of_a_launch_is_read_and_written_as_it_was():
+    record = json.loads((ROOT / "tests/samples/launch-1.json").read_text())
+    launch = Launch.load(record)
+    assert (launch.process.pid, launch.settings.cql_port) == (7532, 39605)
+    assert launch.dump() == record
