@@ -46,6 +46,9 @@ cdef class Decoder:
     """Writes the array columns of rows into a slab.
 
     `strides` gives the bytes in a row of each array. `fields` are sorted by column.
+
+    A decoder never changes once it is made, so any number of threads may use it at once. Each call
+    of `decode` moves the write pointers of its own copy of the fields.
     """
 
     cdef Field* fields
@@ -97,102 +100,113 @@ cdef class Decoder:
         cdef Py_buffer memory
         cdef Rows rows
         cdef Py_ssize_t start, stop, row = 0, index = 0, total = 0
+        cdef Field* fields = NULL
+        cdef Py_ssize_t count = self.field_count
         cdef Status status
-        if self.field_count == 0:
+        if count == 0:
             return
         for rows, start, stop in spans:
-            (<Rows?>rows).check(start, stop, self.fields[self.field_count - 1].column)
+            (<Rows?>rows).check(start, stop, self.fields[count - 1].column)
             total += stop - start
         PyObject_GetBuffer(slab, &memory, PyBUF_WRITABLE)
         try:
-            self.aim(<uint8_t*>memory.buf, memory.len, offsets, total)
+            fields = <Field*>resize(NULL, count, sizeof(Field))
+            memcpy(fields, self.fields, count * sizeof(Field))
+            aim(fields, count, <uint8_t*>memory.buf, memory.len, offsets, total)
             for rows, start, stop in spans:
                 if start == stop or rows.nbytes // rows.count * (stop - start) < BRIEF_BYTES:
-                    status = self.write(rows.rows, rows.count, start, stop, &row, &index)
+                    status = write_rows(fields, count, rows, start, stop, &row, &index)
                 else:
                     with nogil:
-                        status = self.write(rows.rows, rows.count, start, stop, &row, &index)
+                        status = write_rows(fields, count, rows, start, stop, &row, &index)
                 if status != OK:
-                    raise CellError(PROBLEMS[status], rows, row, self.fields[index].column, index)
+                    raise CellError(PROBLEMS[status], rows, row, fields[index].column, index)
         finally:
+            PyMem_Free(fields)
             PyBuffer_Release(&memory)
 
-    cdef int aim(self, uint8_t* slab, Py_ssize_t size, tuple offsets, Py_ssize_t rows) except -1:
-        """Point each field at its array. Only ragged values need a further check."""
-        cdef Py_ssize_t index, offset
-        cdef Field* field
-        for index in range(self.field_count):
-            field = &self.fields[index]
-            offset = offsets[field.array] if field.array < len(offsets) else -1
-            if not 0 <= offset <= size or (rows and field.stride > (size - offset) // rows):
-                raise ValueError(f"{rows} rows do not fit a slab of {size} bytes")
-            field.to = slab + offset + field.offset
-            if field.extent == RAGGED:
-                field.room = size - offset
-            if field.role == OFFSETS:  # One more than there are rows, starting with a zero.
-                if field.stride > (size - offset) // (rows + 1):
-                    raise ValueError(f"{rows + 1} offsets do not fit a slab of {size} bytes")
-                memset(field.to, 0, 8)
-                field.to += field.stride
-                field.items = 0
-        return 0
 
-    cdef Status write(
-        self, const Cursor* rows, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
-        Py_ssize_t* failed_row, Py_ssize_t* failed_field,
-    ) noexcept nogil:
-        cdef Status status
-        cdef Py_ssize_t block
-        while start < stop:
-            block = min(stop - start, BLOCK_ROWS)
-            status = self.write_block(
-                rows + start, rows + min(start + block, count - block), block, failed_row,
-                failed_field,
-            )
-            if status != OK:
-                failed_row[0] += start
-                return status
-            start += BLOCK_ROWS
-        return OK
+cdef int aim(
+    Field* fields, Py_ssize_t field_count, uint8_t* slab, Py_ssize_t size, tuple offsets,
+    Py_ssize_t rows,
+) except -1:
+    """Point each field at its array. Only ragged values need a further check."""
+    cdef Py_ssize_t index, offset
+    cdef Field* field
+    for index in range(field_count):
+        field = &fields[index]
+        offset = offsets[field.array] if field.array < len(offsets) else -1
+        if not 0 <= offset <= size or (rows and field.stride > (size - offset) // rows):
+            raise ValueError(f"{rows} rows do not fit a slab of {size} bytes")
+        field.to = slab + offset + field.offset
+        if field.extent == RAGGED:
+            field.room = size - offset
+        if field.role == OFFSETS:  # One more than there are rows, starting with a zero.
+            if field.stride > (size - offset) // (rows + 1):
+                raise ValueError(f"{rows + 1} offsets do not fit a slab of {size} bytes")
+            memset(field.to, 0, 8)
+            field.to += field.stride
+            field.items = 0
+    return 0
 
-    cdef inline Status write_block(
-        self, const Cursor* rows, const Cursor* coming, Py_ssize_t count, Py_ssize_t* failed_row,
-        Py_ssize_t* failed_field,
-    ) noexcept nogil:
-        """After a shuffle, rows lie all over their window, so the first pass asks for the `coming`.
 
-        It asks for one with each row that it reads: a burst of prefetches costs half as much again.
-        """
-        cdef Cursor cursors[BLOCK_ROWS]
-        cdef Cursor cells[BLOCK_ROWS]
-        cdef Py_ssize_t row, index = 0, column = 0  # The column at which the cursors stand.
-        cdef Field* field
-        cdef Status status
-        memcpy(cursors, rows, count * sizeof(Cursor))
-        while index < self.field_count:
-            field = &self.fields[index]
-            if field.streak and field.column == column and write_streak(
-                field, cursors, coming, count
-            ):
-                coming = NULL
-                index += field.streak
-                column += field.streak
-                continue
-            failed_field[0] = index
-            while column <= field.column:
-                for row in range(count):
-                    if coming != NULL:
-                        prefetch_row(coming[row])
-                    if not take_cell(&cursors[row], &cells[row]):
-                        failed_row[0] = row
-                        return MALFORMED
-                coming = NULL
-                column += 1
-            if is_plain(field):
-                status = write_cells(field, cells, count, failed_row)
-            else:
-                status = write_varying(field, cells, count, failed_row)
-            if status != OK:
-                return status
-            index += 1
-        return OK
+cdef Status write_rows(
+    Field* fields, Py_ssize_t field_count, Rows rows, Py_ssize_t start, Py_ssize_t stop,
+    Py_ssize_t* failed_row, Py_ssize_t* failed_field,
+) noexcept nogil:
+    cdef Status status
+    cdef Py_ssize_t block
+    while start < stop:
+        block = min(stop - start, BLOCK_ROWS)
+        status = write_block(
+            fields, field_count, rows.rows + start,
+            rows.rows + min(start + block, rows.count - block), block, failed_row, failed_field,
+        )
+        if status != OK:
+            failed_row[0] += start
+            return status
+        start += BLOCK_ROWS
+    return OK
+
+
+cdef inline Status write_block(
+    Field* fields, Py_ssize_t field_count, const Cursor* rows, const Cursor* coming,
+    Py_ssize_t count, Py_ssize_t* failed_row, Py_ssize_t* failed_field,
+) noexcept nogil:
+    """After a shuffle, rows lie all over their window, so the first pass asks for the `coming`.
+
+    It asks for one with each row that it reads: a burst of prefetches costs half as much again.
+    """
+    cdef Cursor cursors[BLOCK_ROWS]
+    cdef Cursor cells[BLOCK_ROWS]
+    cdef Py_ssize_t row, index = 0, column = 0  # The column at which the cursors stand.
+    cdef Field* field
+    cdef Status status
+    memcpy(cursors, rows, count * sizeof(Cursor))
+    while index < field_count:
+        field = &fields[index]
+        if field.streak and field.column == column and write_streak(
+            field, cursors, coming, count
+        ):
+            coming = NULL
+            index += field.streak
+            column += field.streak
+            continue
+        failed_field[0] = index
+        while column <= field.column:
+            for row in range(count):
+                if coming != NULL:
+                    prefetch_row(coming[row])
+                if not take_cell(&cursors[row], &cells[row]):
+                    failed_row[0] = row
+                    return MALFORMED
+            coming = NULL
+            column += 1
+        if is_plain(field):
+            status = write_cells(field, cells, count, failed_row)
+        else:
+            status = write_varying(field, cells, count, failed_row)
+        if status != OK:
+            return status
+        index += 1
+    return OK

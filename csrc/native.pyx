@@ -1,7 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
 """Finds the rows of pages, and decodes them into slabs. Long work runs without the GIL.
 
-Each object is for one thread at a time.
+`Rows` belong to one thread while they are filled or reordered. A `Decoder` can be shared.
 """
 
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer

@@ -23,6 +23,7 @@ from fastcass._epoch.even import EvenSteps, Exchange
 from fastcass._epoch.options import Options
 from fastcass._epoch.progress import Progress, Schedule
 from fastcass._epoch.stream import Cut, Stream
+from fastcass._locks import Lock
 from fastcass._plan import checkpoint
 from fastcass._plan.checkpoint import Json
 from fastcass._plan.order import step_seeds
@@ -62,6 +63,7 @@ class Feed:
         self._source: Source | None = None
         self._outdated = list[weakref.ref[Source]]()  # Each lives while an epoch needs it.
         self._values: tuple[tuple[bytes, ...], ...] = ()
+        self._lock = Lock()  # Guards `_source` and `_outdated`. It is never held during a request.
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_source": None, "_outdated": []}
@@ -72,9 +74,11 @@ class Feed:
         return latest.meter.snapshot() if latest else Stats()
 
     def close(self) -> None:
-        source, self._source = self._source, None
-        for each in filter(None, [source, *(old() for old in self._outdated)]):
-            each.close()
+        with self._lock:
+            sources = [self._source, *(old() for old in self._outdated)]
+            self._source = None
+        for source in filter(None, sources):
+            source.close()
 
     def state_dict(self, steps: int | None) -> Json:
         return self.schedule.state(self._reads, self.shard, steps)
@@ -143,25 +147,32 @@ class Feed:
         return self.open().layout.decode([], 0, slabs.take).batch(slabs.view)
 
     def open(self) -> Source:
-        source = self._source
-        if source is None or not source.alive:
-            # It is kept before it is opened, so that `close` can interrupt that.
-            source = Source(
-                self.table, self.options.sharding, self.settings, self._planner, self.options.cache
-            )
-            self._source = source
+        options = self.options
+        with self._lock:
+            source = self._source
+            if source is None or not source.alive:
+                # It is kept before it is opened, so that `close` can interrupt that.
+                source = self._source = Source(
+                    self.table, options.sharding, self.settings, self._planner, options.cache
+                )
         source.open()
         # Kept apart from the source, so that saving a state never needs the cluster.
         self._values = source.selection.params, source.selection.bounds
         return source
 
+    def _retire(self, source: Source) -> None:
+        """Make the next epoch open the table anew. Epochs that are running keep `source`."""
+        with self._lock:
+            if self._source is source:
+                self._outdated = [*(old for old in self._outdated if old()), weakref.ref(source)]
+                self._source = None
+
     def _decode(
         self, progress: Progress, slabs: Slabs, even: Even | None, ahead: int
     ) -> Generator[Decoded, None, None]:
         options, take = self.options, slabs.take
-        if self._source and self._source.is_outdated:
-            self._outdated = [*(old for old in self._outdated if old()), weakref.ref(self._source)]
-            self._source = None
+        if (kept := self._source) and kept.is_outdated:
+            self._retire(kept)
         # Connecting waits for the first batch, so that other ranks hear of a failure to connect.
         source = cache(progress.meter.waits.timing("opening")(self.open))
         stream = cache(lambda: Stream(source(), options, progress))

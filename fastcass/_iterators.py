@@ -8,38 +8,45 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, Self
 
+from fastcass._locks import Lock
 from fastcass.errors import StoppedError
 
 _END = object()
 
 
 class EpochIterator:
-    """A generator that has raised looks exhausted afterwards. This raises again instead."""
+    """A generator that has raised looks exhausted afterwards. This raises again instead.
+
+    Threads that share one iterator take turns, and each batch goes to one of them.
+    """
 
     def __init__(self, batches: Generator[Any, None, None]) -> None:
         self._batches = batches
         self._ended_by: str | None = None
+        self._turn = Lock()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        if self._ended_by:
-            raise StoppedError(
-                f"This epoch was cut short by {self._ended_by}. Iterate over the loader again."
-            )
-        try:
-            return next(self._batches)
-        except StopIteration:
-            raise
-        except BaseException as error:
-            self._ended_by = f"{type(error).__name__}({error})"
-            raise
+        with self._turn:
+            if self._ended_by:
+                raise StoppedError(
+                    f"This epoch was cut short by {self._ended_by}. Iterate over the loader again."
+                )
+            try:
+                return next(self._batches)
+            except StopIteration:
+                raise
+            except BaseException as error:
+                self._ended_by = f"{type(error).__name__}({error})"
+                raise
 
     def close(self) -> None:
         """Stop reading now. Dropping the iterator does the same."""
-        self._ended_by = self._ended_by or "close()"
-        self._batches.close()
+        with self._turn:
+            self._ended_by = self._ended_by or "close()"
+            self._batches.close()
 
 
 class AsyncEpochIterator:
@@ -79,6 +86,8 @@ class AsyncEpochIterator:
         if self._next is None:
             request: Future[Any] = Future()
             self._next = asyncio.wrap_future(request)
+            # If every wait for it is cancelled, nobody is left to be told of a failure.
+            self._next.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._requests.put(request)
         await asyncio.wait([self._next])
         done, self._next = self._next, None

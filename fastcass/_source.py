@@ -2,14 +2,13 @@
 
 import threading
 import weakref
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from fastcass._batch.faults import CellError, Fault
 from fastcass._batch.planning import Planner
-from fastcass._cache.filler import Filler
 from fastcass._cache.key import describe
 from fastcass._cache.store import Store
 from fastcass._cql.messages import ColumnSpec
@@ -54,10 +53,10 @@ class Source:
         self.client = Client(TableName.parse(table.name), settings)
         self.selection = Selection(self.client, table, sharding)
         self.runner = Runner(at_close=self.client.close)
-        self._scans: weakref.WeakSet[Scan[Any]] = weakref.WeakSet()
-        self.fillers = weakref.WeakSet[Filler]()
-        self.close = weakref.finalize(self, _close, self.runner, self._scans, self.fillers)
-        self._opening, self._is_open = threading.Lock(), False
+        self._stops: set[Callable[[], None]] = set()
+        self.close = weakref.finalize(self, _close, self.runner, self._stops)
+        self._opening = threading.Lock()
+        self._is_open = False
 
     def open(self) -> None:
         with self._opening:
@@ -89,11 +88,22 @@ class Source:
     ) -> Generator[Page[Any], None, None]:
         traffic = meter.traffic
         scan = Scan(self.runner, self.client, reads, self.pace, traffic, in_order, window_bytes)
-        self._scans.add(scan)
         try:
-            yield from timed(iter(partial(scan.take, timeout), None), meter.waits, "pages")
+            with self.at_close(partial(scan.stop, CLOSED)):
+                yield from timed(iter(partial(scan.take, timeout), None), meter.waits, "pages")
         finally:
             scan.stop()
+
+    @contextmanager
+    def at_close(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Call `stop` if the source is closed, from any thread, before the block ends."""
+        self._stops.add(stop)
+        try:
+            if not self.close.alive:  # It was closed before `stop` was known.
+                stop()
+            yield
+        finally:
+            self._stops.discard(stop)
 
     def explain(self, error: CellError) -> DataError:
         """Scans do not carry keys, so the row's key is looked up only now."""
@@ -155,9 +165,7 @@ def describe_key(columns: Sequence[ColumnSpec], key: Sequence[bytes | None]) -> 
     return ", ".join(f"{spec.name}={decode_value(spec.type, cell)!r}" for spec, cell in parts)
 
 
-def _close(runner: Runner, scans: Iterable[Scan[Any]], fillers: Iterable[Filler]) -> None:
-    for scan in tuple(scans):
-        scan.stop(CLOSED)
-    for filler in tuple(fillers):
-        filler.close()
+def _close(runner: Runner, stops: set[Callable[[], None]]) -> None:
+    for stop in stops.copy():  # Copying is atomic, and other threads may be changing the set.
+        stop()
     runner.close()

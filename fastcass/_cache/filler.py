@@ -29,16 +29,18 @@ class Filler:
             _PAGES_WAITING
         )
         self._thread: threading.Thread | None = None
+        self._is_closed = False  # Nobody would empty the queue, so `add` would wait for ever.
 
     def add(self, name: str, page: StoredPage, is_last: bool) -> None:
-        if self._thread is None:
+        if self._thread is None and not self._is_closed:
             self._thread = threading.Thread(target=self._serve, name="fastcass-cache", daemon=True)
             self._thread.start()
-        if not self.failure:
+        if not self.failure and not self._is_closed:
             self._waiting.put((name, page, is_last))
 
     def close(self) -> None:
         """Wait for the pieces that are whole, and drop one that is not."""
+        self._is_closed = True
         thread = self._thread
         if thread and thread.is_alive() and not sys.is_finalizing():  # Nor in a forked child.
             if thread is threading.current_thread():  # A collection may run on any thread.

@@ -12,6 +12,7 @@ from typing import Any
 from fastcass._cache.filler import Filler
 from fastcass._cache.folder import Copy, Manifest
 from fastcass._cache.piece import DamagedError, StoredPage, read_piece, signature
+from fastcass._locks import Lock
 from fastcass._settings import Settings
 from fastcass.errors import ConfigError
 
@@ -28,6 +29,7 @@ class Filling:
         self._verified: dict[str, tuple[int, ...]] = {}
         self._kept: dict[str, list[StoredPage]] = {}
         self._kept_bytes = 0
+        self._lock = Lock()  # Epochs on several threads share the three fields above.
 
     def names(self) -> frozenset[str]:
         try:
@@ -43,6 +45,10 @@ class Filling:
 
     def load(self, name: str) -> list[StoredPage] | None:
         """None, with a warning, if it is damaged. Raises `FileNotFoundError` if it has gone."""
+        with self._lock:
+            return self._load(name)
+
+    def _load(self, name: str) -> list[StoredPage] | None:
         path, verified = self._prefix + name, self._verified.get(name)
         try:
             # A file that has shrunk under its mapping would end the process with a signal.
@@ -93,11 +99,12 @@ class Store:
             manifest = manifest or self._begin(findings)
         if manifest is None:
             return None
-        if not self._filling or self._filling.manifest != manifest:
+        filling = self._filling  # Another thread may replace it.
+        if not filling or filling.manifest != manifest:
             directory = self._copy.path / manifest.filling
-            self._filling = Filling(directory, manifest, self._settings.cache_max_bytes)
+            filling = self._filling = Filling(directory, manifest, self._settings.cache_max_bytes)
             _log.info("The cache in %s is %.0f s old", self._copy.path, manifest.age)
-        return self._filling
+        return filling
 
     def discard(self) -> None:
         with self._reporting(), self._copy.locked():

@@ -65,8 +65,7 @@ class CachedPages:
     def pages(self, parts: Callable[[], Iterator[Part]]) -> Generator[SlicePage, None, None]:
         """`parts` gives the plan anew for each call, since the engine's thread walks it too."""
         done, gone = 0, set[str]()
-        with self._filling.filler() as filler:
-            self._source.fillers.add(filler)
+        with self._filling.filler() as filler, self._source.at_close(filler.close):
             while True:
                 stored = self._filling.names() - gone
                 missing = _without(islice(parts(), done, None), stored)

@@ -1,7 +1,6 @@
 """From the indices of a map-style dataset to their rows, decoded in the order asked."""
 
 import sys
-import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -19,6 +18,7 @@ from fastcass._columns import Columns
 from fastcass._epoch.options import Options
 from fastcass._feed import Feed
 from fastcass._findings import Findings
+from fastcass._locks import Lock
 from fastcass._lookup.fetcher import Fetcher, Found
 from fastcass._lookup.keys import Key, KeyPlan, given_keys, scanned_keys
 from fastcass._source import Source, describe_key
@@ -56,7 +56,8 @@ class Reader:
                 "Leave keys= out to get the rows that those choose."
             )
         self._findings = Findings()
-        self.__setstate__({})
+        self._open: tuple[Source, Fetcher] | None = None
+        self._connecting = Lock()
         with closing(self):
             source = self._connect()[0]
             names = source.client.schema.primary_key
@@ -68,12 +69,7 @@ class Reader:
             self.keys = given_keys(keys, self._key_columns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_open": None, "_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._open: tuple[Source, Fetcher] | None = None
-        self._lock = threading.Lock()  # The decoder is for one thread at a time.
+        return self.__dict__ | {"_open": None}
 
     def close(self) -> None:
         opened, self._open = self._open, None
@@ -101,15 +97,15 @@ class Reader:
                     unused.pages.cancel()
 
     def _connect(self) -> tuple[Source, Fetcher]:
-        opened = self._open
-        if opened is None or not opened[0].alive:
-            self._lock = threading.Lock()  # A fork may have come while it was held.
-            source = Source(self.table, None, self.settings, _RowPlan, findings=self._findings)
-            source.open()
-            fetcher = Fetcher(source.client, source.pace)
-            source.runner.run(fetcher.prepare(source.plan.names))
-            opened = self._open = source, fetcher
-        return opened
+        with self._connecting:
+            opened = self._open
+            if opened is None or not opened[0].alive:
+                source = Source(self.table, None, self.settings, _RowPlan, findings=self._findings)
+                source.open()
+                fetcher = Fetcher(source.client, source.pace)
+                source.runner.run(fetcher.prepare(source.plan.names))
+                opened = self._open = source, fetcher
+            return opened
 
     def _start(self, indices: Iterable[Any]) -> _Started:
         keys = self.keys.take(indices)
@@ -133,9 +129,8 @@ class Reader:
                 "deleted or has expired, make the dataset again. Otherwise correct keys=."
             ) from None
         try:
-            with self._lock:
-                spans = [(rows, 0, len(keys))]
-                return source.layout.decode(spans, len(keys) if batched else None, take)
+            spans = [(rows, 0, len(keys))]
+            return source.layout.decode(spans, len(keys) if batched else None, take)
         except CellError as error:
             fault = Fault(error, source.layout, source.selection.statement.prepared.columns)
             row = f"the row with {self._describe(keys[error.args[2]])} of {self.table.name}"
