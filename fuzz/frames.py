@@ -46,6 +46,8 @@ def seeds():
     packed = int32(len(rows)) + lz4.block.compress(rows, store_size=False)
     yield b"\0" + frame(2, RESULT, packed, 0x01)
     yield b"\1" + frame(2, ERROR, encoding.error_body(0x1001, "busy"))
+    shed = frame(0, ERROR, encoding.error_body(0x1001, "shed"))
+    yield b"\0" + shed + frame(2, RESULT, rows) + shed
 
 
 def run(data: bytes) -> None:

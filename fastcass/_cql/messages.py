@@ -130,10 +130,14 @@ def execute(
 def expect(reply: Reply, *opcodes: Opcode) -> Reader:
     """The reply's message, if it is one of `opcodes`. An ERROR is raised as `ServerError`."""
     if reply.opcode == Opcode.ERROR:
-        raise ServerError(reply.message.int32(), reply.message.string())
+        raise read_error(reply)
     if reply.opcode not in opcodes:
         raise malformed(f"opcode 0x{reply.opcode:02x} where {opcodes[0].name} was due")
     return reply.message
+
+
+def read_error(reply: Reply) -> ServerError:
+    return ServerError(reply.message.int32(), reply.message.string())
 
 
 def read_prepared(reply: Reply) -> Prepared:

@@ -2,6 +2,11 @@
 
 The body of a large reply goes from the kernel straight into a pooled buffer. Only headers, and
 whatever arrives together with them, pass through a small staging buffer.
+
+Stream 0 is never used, because a node answers there when it does not say which request it means.
+Cassandra before 5.0.9 does so for each request that it sheds under load (CASSANDRA-21508). Once
+every other request has been answered, those that are left are the shed ones, and each then gets
+its OVERLOADED error. Any other error on stream 0 is about the connection as a whole.
 """
 
 import asyncio
@@ -14,14 +19,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from fastcass._cql import frames
-from fastcass._cql.frames import HEADER_BYTES, Header, Reply, ReplyTooLargeError, Request
+from fastcass._cql.frames import HEADER_BYTES, Header, Opcode, Reply, ReplyTooLargeError, Request
+from fastcass._cql.messages import ErrorCode, read_error
 from fastcass._cql.wire import MalformedReplyError, malformed
 from fastcass._pool import Pool
 
 _STAGING_BYTES = 16 << 10
-_STREAMS = 1 << 15
+_LAST_STREAM = (1 << 15) - 1
 _MOST_GATHERED_BYTES = 4 << 20
-_MOST_WRITE_REPLY_BYTES = 1 << 20
+_MOST_WRITE_REPLY_BYTES = _MOST_ERROR_BYTES = 1 << 20
 
 
 class _Burst(NamedTuple):
@@ -44,6 +50,7 @@ class Connection(asyncio.BufferedProtocol):
         # A stream stays taken until its reply comes, also when nobody waits for it any more.
         self._pending: dict[int, _Pending] = {}
         self._last_stream = 0
+        self._shed: list[tuple[Header, memoryview]] = []  # OVERLOADED errors from stream 0.
         self._staging = memoryview(bytearray(_STAGING_BYTES))
         self._staged = 0
         self._header: Header | None = None  # Of the frame whose body is arriving.
@@ -55,6 +62,11 @@ class Connection(asyncio.BufferedProtocol):
     @property
     def unanswered(self) -> int:
         return len(self._pending)
+
+    @property
+    def is_shedding(self) -> bool:
+        """Whether shed requests are waiting to be told apart, which a new one would put off."""
+        return bool(self._shed)
 
     def send(
         self, request: Request, max_bytes: int = frames.MAX_FRAME_BYTES
@@ -91,6 +103,7 @@ class Connection(asyncio.BufferedProtocol):
             if not reply.done():
                 reply.set_exception(cause or ConnectionError("the connection was closed"))
         self._pending.clear()
+        self._shed.clear()
         self._header = self._body = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -115,18 +128,20 @@ class Connection(asyncio.BufferedProtocol):
                 self._advance(nbytes)
             elif not self.closed:
                 self._unstage(self._staged + nbytes)
+            if self._shed and len(self._shed) >= len(self._pending):
+                self._answer_shed_requests()
         except MalformedReplyError as error:
             self.close(error)
         self._set_low_water()
 
     def _free_streams(self, count: int) -> list[int]:
-        if len(self._pending) + count > _STREAMS:
+        if len(self._pending) + count > _LAST_STREAM:
             self.close(ConnectionError("too many requests went unanswered"))
         if self.closed:
             raise ConnectionError("the connection was closed")
         stream, streams = self._last_stream, []
         for _ in range(count):
-            while (stream := (stream + 1) % _STREAMS) in self._pending:
+            while (stream := stream % _LAST_STREAM + 1) in self._pending:
                 pass
             streams.append(stream)
         self._last_stream = stream
@@ -142,7 +157,8 @@ class Connection(asyncio.BufferedProtocol):
             return
         size = self._missing
         if not size and (burst := self._oldest_burst()) and len(burst.places) == self.unanswered:
-            size = len(burst.places) * frames.ACKNOWLEDGEMENT_BYTES - self._staged
+            replies_to_come = len(burst.places) - len(self._shed)
+            size = replies_to_come * frames.ACKNOWLEDGEMENT_BYTES - self._staged
         size = max(1, min(size, _MOST_GATHERED_BYTES))
         if size != self._low_water:
             self._low_water = size
@@ -186,6 +202,10 @@ class Connection(asyncio.BufferedProtocol):
         self._header, self._missing, self._begun = header, header.body_bytes, time.monotonic()
         if header.stream < 0:
             return  # An event. None was asked for.
+        is_error = header.opcode == Opcode.ERROR and header.body_bytes <= _MOST_ERROR_BYTES
+        if header.stream == 0 and is_error:
+            self._body = memoryview(bytearray(header.body_bytes))
+            return
         if header.stream not in self._pending:
             raise malformed(f"it answers stream {header.stream}, on which nothing was asked")
         reply, max_bytes, _, _ = self._pending[header.stream]
@@ -203,8 +223,21 @@ class Connection(asyncio.BufferedProtocol):
             return
         header, body = self._header, self._body
         self._header = self._body = None
-        if header.stream < 0:
-            return
+        if header.stream > 0:
+            self._answer(header, body)
+        elif header.stream == 0 and body is not None:
+            error = read_error(frames.open_reply(header, body))
+            if error.code == ErrorCode.OVERLOADED:
+                self._shed.append((header, body))
+            else:
+                self.close(error)
+
+    def _answer_shed_requests(self) -> None:
+        errors, self._shed = self._shed, []
+        for stream, (header, body) in zip(list(self._pending), errors, strict=False):
+            self._answer(header._replace(stream=stream), body)
+
+    def _answer(self, header: Header, body: memoryview | None) -> None:
         reply, max_bytes, _, burst = self._pending[header.stream]
         if body is not None and not reply.done():
             arriving = time.monotonic() - self._begun

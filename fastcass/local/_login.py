@@ -23,7 +23,7 @@ USERNAME = "cassandra"
 NOT_READY = (AuthenticationError, ClusterError, DriverException, NoHostAvailable)
 
 _FACTORY_PASSWORD = "cassandra"
-_TIMEOUT_SECONDS = 120
+_TIMEOUT_SECONDS, _BRIEF_TIMEOUT_SECONDS = 120, 10
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,16 @@ class Endpoint:
 
 
 @contextmanager
-def open_session(endpoint: Endpoint, password: str | None) -> Iterator[Session]:
+def open_session(
+    endpoint: Endpoint, password: str | None, *, brief: bool = False
+) -> Iterator[Session]:
+    """A `brief` session is for one attempt of many: it loads no schema, and gives up early.
+
+    The driver waits out its whole timeout for a request that a node before 5.0.9 has shed.
+    """
+    timeout = _BRIEF_TIMEOUT_SECONDS if brief else _TIMEOUT_SECONDS
     policy = WhiteListRoundRobinPolicy(endpoint.hosts)
-    profile = ExecutionProfile(policy, request_timeout=_TIMEOUT_SECONDS)
+    profile = ExecutionProfile(policy, request_timeout=timeout)
     with Cluster(
         list(endpoint.hosts),
         port=endpoint.port,
@@ -46,8 +53,9 @@ def open_session(endpoint: Endpoint, password: str | None) -> Iterator[Session]:
         protocol_version=4,
         auth_provider=None if password is None else PlainTextAuthProvider(USERNAME, password),
         execution_profiles={EXEC_PROFILE_DEFAULT: profile},
-        connect_timeout=_TIMEOUT_SECONDS,
-        control_connection_timeout=_TIMEOUT_SECONDS,
+        connect_timeout=timeout,
+        control_connection_timeout=timeout,
+        schema_metadata_enabled=not brief,
     ) as cluster:
         try:
             session = cluster.connect(wait_for_all_pools=True)
@@ -72,7 +80,7 @@ def answers(directory: Path, endpoint: Endpoint, password: str | None) -> bool:
     if password is not None and not password_was_set.exists():
         _replace_factory_password(endpoint, password)
     try:
-        with open_session(endpoint, password) as session:
+        with open_session(endpoint, password, brief=True) as session:
             session.execute("SELECT release_version FROM system.local")
     except AuthenticationError:
         if not password_was_set.exists():

@@ -1,6 +1,7 @@
 """Framing, with the test in the place of the socket."""
 
 import asyncio
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -8,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastcass._cql import messages
-from fastcass._cql.frames import ReplyTooLargeError
+from fastcass._cql.frames import Opcode, ReplyTooLargeError
 from fastcass._cql.wire import MalformedReplyError
 from fastcass._engine.connection import Connection
 from fastcass._pool import Pool
-from tests.support.encoding import RESULT, frame
+from tests.support.encoding import ERROR, RESULT, error_body, frame, int32
 
 
 @pytest.fixture
@@ -73,3 +74,40 @@ async def test_nonsense_fails_every_request(connection, data):
     receive(connection, data)
     assert [type(reply.exception()) for reply in replies] == [MalformedReplyError] * 2
     assert connection.closed
+
+
+def shed():
+    return frame(0, ERROR, error_body(0x1001, "shed"))
+
+
+async def test_requests_that_are_shed_on_stream_0_are_those_left_unanswered(connection):
+    replies = [connection.send(messages.startup()) for _ in range(3)]
+    receive(connection, shed() + shed())
+    assert not any(reply.done() for reply in replies)
+    receive(connection, frame(2, RESULT, b"ok"))
+    assert bytes(replies[1].result().message.rest()) == b"ok"
+    assert [messages.read_error(replies[n].result()).code for n in (0, 2)] == [0x1001] * 2
+    assert (connection.closed, connection.unanswered) == (False, 0)
+
+
+async def test_only_the_shed_writes_of_a_burst_are_refused(connection):
+    refusals = connection.send_burst([(Opcode.EXECUTE, [b""])] * 3)
+    receive(connection, frame(1, RESULT, int32(1)) + shed() + frame(3, RESULT, int32(1)))
+    assert {place: reply.opcode for place, reply in refusals.result().items()} == {1: ERROR}
+
+
+async def test_another_error_on_stream_0_fails_every_request_with_its_words(connection):
+    reply = connection.send(messages.startup())
+    receive(connection, frame(0, ERROR, error_body(0, "out of memory")))
+    assert (reply.exception().message, connection.closed) == ("out of memory", True)
+
+
+async def test_stream_0_is_never_used(connection):
+    streams = set()
+    connection._transport = SimpleNamespace(
+        write=lambda data: streams.add(int.from_bytes(data[2:4])), abort=lambda: None
+    )
+    connection._last_stream = 32_765
+    for _ in range(4):
+        connection.send(messages.startup()).cancel()
+    assert streams == {32_766, 32_767, 1, 2}
