@@ -85,7 +85,7 @@ class _ArrowLayout(Layout):
     def decode(self, spans: list[Span], rows: int | None, take: Take, step: Any = None) -> Decoded:
         """It decodes into memory from Arrow, since batches are kept and a pool gains nothing."""
         batch = pa.RecordBatch.from_arrays(self._arrays(spans, rows), schema=self._schema)
-        return Decoded(None, [batch], itemgetter(0), step)
+        return Decoded(None, [batch], itemgetter(0), step, batch.nbytes)
 
     def _arrays(self, spans: list[Span], rows: int | None) -> list[Any]:
         parts = self._plain.decode(spans, rows, _allocate).batch(_view)

@@ -43,6 +43,7 @@ class Decoded(NamedTuple):
     parts: list[Any]  # For each array a Placement, and for each list its Python values.
     build: Builder
     step: Any  # The caller's own.
+    size: int  # Of the slab.
 
     def batch(self, view: Callable[[Any, Placement], Any]) -> Any:
         slab = self.slab
@@ -88,7 +89,7 @@ class Layout:
         self._decoder.decode(spans, memory, offsets)
         if self._lists:
             parts = self._with_lists(parts, spans, rows)
-        return Decoded(slab, parts, self._build, step)
+        return Decoded(slab, parts, self._build, step, size)
 
     def _with_lists(self, parts: list[Any], spans: list[Span], rows: int | None) -> list[Any]:
         parts = parts.copy()
@@ -116,7 +117,7 @@ class _RaggedLayout(Layout):
             raise _no_room(size) from None
         self._decoder.decode(spans, memory, offsets)
         build = self._build_sample if rows is None else self._build
-        return Decoded(slab, self._with_lists(parts, spans, rows), build, step)
+        return Decoded(slab, self._with_lists(parts, spans, rows), build, step, size)
 
 
 def _place(

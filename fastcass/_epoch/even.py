@@ -95,18 +95,16 @@ class EvenSteps:
         decode: Callable[[Cut], Decoded],
         wanted: int,
     ) -> None:
+        held_bytes = sum(map(_footprint, self._held))
         try:
-            while len(self._held) < wanted and not self._failure:
+            while len(self._held) < wanted and held_bytes < _MOST_BYTES_HELD and not self._failure:
                 cut = None if self._ended else next(own, None)
                 self._ended = cut is None
                 if self._ended and not (self._must_pad and self._mode == "pad"):
                     return
                 self._held.append(decoded := decode(cut or next(padding)))
                 self._own += not self._ended
-                rows = decoded.step.window.rows
-                wanted = min(
-                    wanted, _MOST_BYTES_HELD * len(rows) // rows.nbytes // decoded.step.rows
-                )
+                held_bytes += _footprint(decoded)
         except Exception as error:
             self._failure = error
 
@@ -151,6 +149,12 @@ class EvenSteps:
                 f"Rank {empty[0]} has no batch, so even='drop' would leave every rank without "
                 "one. Use even='pad', fewer ranks, or a sharding that gives it rows."
             )
+
+
+def _footprint(decoded: Decoded) -> int:
+    """A padded slab can be far larger than its rows, and Python values lie outside the slab."""
+    rows = decoded.step.window.rows
+    return max(decoded.size, int(decoded.step.rows) * rows.nbytes // len(rows))
 
 
 def _granted(reports: list[Report]) -> int:

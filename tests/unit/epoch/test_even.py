@@ -264,7 +264,7 @@ def test_ranks_that_read_ahead_differently_are_refused(ids):
         list(ranks.map(run, range(2)))
 
 
-@pytest.mark.parametrize(("row_bytes", "most_held"), [(8, 64), ((2 << 20) - 1024, 16)])
+@pytest.mark.parametrize(("row_bytes", "most_held"), [(8, 64), (2 << 20, 16)])
 def test_a_rank_holds_at_most_64_batches_or_32_mib(row_bytes, most_held):
     board, value = Board(1), bytes(row_bytes)
     rows = [[int32(i), value] for i in range(3 * most_held)]
@@ -274,3 +274,13 @@ def test_a_rank_holds_at_most_64_batches_or_32_mib(row_bytes, most_held):
         assert sum(1 for _ in steps) == len(rows)
     reports = [Report(*json.loads(sent[0])) for sent in board.rounds.values()]
     assert max(report.held for report in reports) == most_held
+
+
+def test_the_bound_on_held_batches_counts_their_padding():
+    board, padded = Board(1), fastcass.Column("payload", dtype="int64", pad_to=4096)
+    with ScriptedNode(ScriptedTable.counting(10_000)) as node:
+        feed = fastcass.Loader(fastcass.Table("ks.t", padded, cluster=node.address), 64)._feed
+        steps = feed.batches(NumpySlabs(), ("pad", partial(MemoryExchange, board, 0)))
+        assert sum(len(batch.lengths) for batch in steps) == 10_000
+    reports = [Report(*json.loads(sent[0])) for sent in board.rounds.values()]
+    assert max(report.held for report in reports) == (32 << 20) // (64 * 4096 * 8)
