@@ -91,7 +91,16 @@ def as_cluster_config(cluster: object) -> ClusterConfig:
 def settings_for(cluster: object, keywords: Mapping[str, object], **defaults: str) -> Settings:
     """Keywords beat the cluster's own arguments."""
     own = cluster_keywords(as_cluster_config(cluster))
-    return Settings.resolve(own | parse_keywords(keywords), **defaults)
+    given = parse_keywords(keywords)
+    if "hosts" in given and own["secure_connect_bundle"] and "secure_connect_bundle" not in given:
+        # Dropping the bundle would drop its TLS too, and send the password in the clear.
+        raise ConfigError(
+            "hosts= cannot be used with a cluster that has a secure_connect_bundle, which names "
+            "the nodes itself. Leave hosts= out, or give the table another cluster=."
+        )
+    if "password" in given and "auth_provider" not in given and given.get("username"):
+        own["auth_provider"] = None  # It would stand in the place of this login.
+    return Settings.resolve(own | given, **defaults)
 
 
 def cluster_keywords(cluster: ClusterConfig) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """Puts into words why a cell could not be decoded."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,21 +58,24 @@ class Fault:
 
     def _explain_length(self, field: Field, array: ArrayOutput) -> tuple[str, str]:
         cell, width = self.cell or b"", storage_dtype(array.dtype).itemsize
-        if field.encoding == "listed":
-            found, wanted = f"{int.from_bytes(cell[:4])} elements", str(array.row_bytes // width)
+        is_list = field.encoding == "listed"
+        size = int.from_bytes(cell[:4]) * width if is_list else len(cell)
+        if field.extent == "padded" and size > array.row_bytes:
+            pad_to = array.shape[0]
+            items = math.ceil(size / (array.row_bytes // pad_to))
+            return (
+                f"has {items} items, which is more than pad_to={pad_to},",
+                f"Give the Column a pad_to= of {items} or more, or ragged=True.",
+            )
+        if is_list or size % width == 0:
+            found, wanted = f"{size // width} elements", str(array.row_bytes // width)
         else:
-            found, wanted = f"{len(cell)} bytes", f"{array.row_bytes} ({width} an element)"
+            found, wanted = f"{size} bytes", f"{array.row_bytes} ({width} an element)"
         if field.extent == "fixed":
             return (
                 f"has {found} where shape {array.shape} of {array.dtype} needs {wanted},",
                 "All rows must have the shape of shape=, or else of the table's first row. For "
                 "rows of different lengths, give the Column ragged=True or pad_to=.",
-            )
-        size = int.from_bytes(cell[:4]) * width if field.encoding == "listed" else len(cell)
-        if field.extent == "padded" and size > array.row_bytes:
-            return (
-                f"has {found} where pad_to={array.shape[0]} has room for {wanted},",
-                "Raise pad_to=, or use ragged=True.",
             )
         item = array.shape[1:] if field.extent == "padded" else array.shape
         return (

@@ -10,10 +10,14 @@ from fastcass._cql.statements import NAME, unquote
 from fastcass.errors import ConfigError
 
 _OPAQUE = re.compile(
-    r"""'(?:[^']|'')*'|\$\$.*?\$\$|"(?:[^"]|"")*"|/\*.*?\*/|(?:--|//)[^\n]*""", re.DOTALL
+    r"""'(?:[^']|'')*'|\$\$.*?\$\$|"(?:[^"]|"")*"|/\*.*?\*/|(?:--|//)[^\n\r]*""", re.DOTALL
 )
 _NOT_IN_WHERE = {
     r"\btoken\s*\(": "token(): fastcass cuts the ring itself",
+    r"\bper\s+partition\s+limit\b": (
+        "PER PARTITION LIMIT: it is no condition on a row. Restrict a clustering column instead, "
+        "as in 'at >= ?'"
+    ),
     r"\blimit\s+[\d?:]": "LIMIT: it would apply to each slice. Stop iterating instead",
     r"\bor\b": "OR: it would reach past a slice's tokens. Use IN, or one table for each case",
     r"\border\s+by\b": "ORDER BY: rows come in token order",
@@ -49,6 +53,11 @@ def relations(where: str) -> list[str]:
 
 def marker_count(text: str) -> int:
     return _masked(text).count("?")
+
+
+def quoted_with_spaces(where: str) -> list[str]:
+    """The strings and quoted names in `where` that hold white space."""
+    return [text for text in _OPAQUE.findall(where) if re.search(r"\s", text)]
 
 
 def wrongly_bare(where: str, columns: Iterable[str]) -> list[str]:

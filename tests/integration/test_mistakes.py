@@ -43,7 +43,11 @@ def name(db):
         (Column("tag", shape=(3, 2)), SchemaError, r"'tag'.*16 value.*shape=\(3, 2\)"),
         ("feats", DataError, r"'feats' has 3 elements where shape \(2,\).*id=9"),
         (Column("raw", dtype="float32"), SchemaError, "'raw'.*5 bytes.*float32"),
-        (Column("raw", dtype="uint8", shape=4), DataError, r"'raw' has 5 bytes where shape \(4,\)"),
+        (
+            Column("raw", dtype="uint8", shape=4),
+            DataError,
+            r"'raw' has 5 elements where shape \(4,\)",
+        ),
         (Column("raw", shape=5), SchemaError, "'raw'.*dtype="),
         (Stack(["label", "tag"]), SchemaError, "'tag'.*Stack"),
     ],

@@ -157,7 +157,7 @@ def test_a_fill_spares_its_rows_and_invalidates_a_state(table):
         ("n", DataError, r"'n' is null.*id=0.*fill=.*nulls=\"mask\".*nulls=\"skip\""),
         (Column("raw", ragged=True), DataError, r"'raw' is null.*fill=\[\]"),
         (Column("tokens", fill=0), DataError, r"2 elements.*id=2.*ragged=True or pad_to="),
-        (Column("tokens", pad_to=2), DataError, r"3 elements where pad_to=2.*id=3.*ragged=True"),
+        (Column("tokens", pad_to=2), DataError, r"3 items.*pad_to=2.*id=3.*ragged=True"),
         (Column("tokens", ragged=True, shape=2), DataError, r"no whole number.*\(2,\).*id=1"),
         (Column("tokens", pad_to=1, fill=[1, 2]), SchemaError, "fill= is longer"),
         (Column("tokens", pad_to=4, pad_value=0.5), SchemaError, "pad_value=0.5"),

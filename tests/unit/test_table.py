@@ -4,11 +4,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from cassandra.auth import PlainTextAuthProvider
 
+import fastcass
 from fastcass import Column, Stack, Table
-from fastcass.errors import ConfigError
-from tests.support.encoding import int32
-from tests.support.scripted import ScriptedNode, ScriptedTable
+from fastcass.errors import ConfigError, DataError
+from tests.support.encoding import AUTH_SUCCESS, AUTHENTICATE, cell, int32, string
+from tests.support.scripted import Answer, ScriptedNode, ScriptedTable
 
 
 def test_a_table_is_frozen_hashable_and_pickles():
@@ -82,3 +84,31 @@ def test_torchs_own_loader_is_told_what_takes_a_table(shuffle):
     assert table
     with pytest.raises(TypeError, match=r"fastcass\.torch\.DataLoader.*count\(\)"):
         list(torch.utils.data.DataLoader(table, 4, shuffle=shuffle))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("marker", ["--", "//"])
+def test_a_comment_ends_with_its_line(marker, line_end):
+    where = fastcass.Table("ks.t", where=f"a = 1 {marker} why{line_end}AND b = 2").where
+    assert where.split() == ["a", "=", "1", "AND", "b", "=", "2"]
+
+
+def test_per_partition_limit_gets_advice_of_its_own():
+    with pytest.raises(ConfigError, match=r"PER PARTITION LIMIT.*clustering column"):
+        fastcass.Table("ks.t", where="day = 1 per partition limit 5")
+
+
+def test_a_blob_that_is_longer_than_its_padding_is_measured_in_items(node):
+    column = fastcass.Column("payload", dtype="int16", pad_to=3)
+    with pytest.raises(DataError, match=r"has 4 items.*pad_to=3.*pad_to= of 4 or more"):
+        fastcass.Table("ks.t", column, cluster=node.address).read()
+
+
+def test_a_login_in_keywords_beats_the_tables_auth_provider(node):
+    tokens, greeting = [], Answer(AUTHENTICATE, string("Password"))
+    node.handshake = lambda opcode, body: (
+        tokens.append(body[4:]) or Answer(AUTH_SUCCESS, cell(None)) if opcode == 0x0F else greeting
+    )
+    cluster = fastcass.ClusterConfig(node.address, auth_provider=PlainTextAuthProvider("ann", "a"))
+    fastcass.Table("ks.t", "id", cluster=cluster).read(username="bob", password="b")
+    assert set(tokens) == {b"\0bob\0b"}
