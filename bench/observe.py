@@ -17,17 +17,20 @@ def record(table: fastcass.Table, batch_size: int) -> Recording:
     """Watch a default loader's second epoch: by then it has probed and settled on a page size."""
     slices: dict[tuple[str, tuple[bytes, ...]], Slice] = {}
     in_flight = concurrency = 0
-    fetch = Client.fetch
+    fetch = Client._fetch
 
-    async def watch(client: Client, query: Query, page_rows: int, *args: Any, **kwargs: Any) -> Any:
+    async def watch(client: Client, query: Query, page_rows: int, *rest: Any) -> Any:
         nonlocal in_flight, concurrency
+        *_, pace = rest
+        if pace is None:  # A sample, which is no part of the scan.
+            return await fetch(client, query, page_rows, *rest)
         key = query.statement.text, query.values
         piece = slices.setdefault(key, Slice(*key))
         piece.page_rows.append(page_rows)
         in_flight += 1
         concurrency = max(concurrency, in_flight)
         try:
-            page = await fetch(client, query, page_rows, *args, **kwargs)
+            page = await fetch(client, query, page_rows, *rest)
         finally:
             in_flight -= 1
         piece.rows += page.row_count
@@ -36,7 +39,7 @@ def record(table: fastcass.Table, batch_size: int) -> Recording:
     with fastcass.Loader(table, batch_size) as loader:
         for _ in loader:
             pass
-        with mock.patch.object(Client, "fetch", watch):
+        with mock.patch.object(Client, "_fetch", watch):
             batches = iter(loader)
             first_batch = next(batches, None)
             for _ in batches:

@@ -1,6 +1,7 @@
 """A process that plays a node with a synthetic table of any size, faster than a client can read."""
 
 import sys
+import uuid
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from tests.support import encoding
 from tests.support.scripted import Answer, Execute, ScriptedNode, ScriptedTable
 
 _DISTINCT_ROWS = 64
+_TABLE_ID = uuid.UUID(int=1)  # The nodes of a fleet play one table.
 
 
 class Replayer(NamedTuple):
@@ -48,6 +50,7 @@ class ReplayNode(ScriptedNode):
         for field in workload.fields:
             columns[field.name] = "list<float>" if field.kind == "list" else field.cql_type
         super().__init__(ScriptedTable(columns, []))
+        self.table.id = _TABLE_ID
         self.requests: Any = deque(maxlen=0)  # Keeps no history.
 
     def page(self, request: Execute, rows: int | None = None) -> Answer:

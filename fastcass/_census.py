@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from fractions import Fraction
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from fastcass._batch.layout import Layout, make_layout
 from fastcass._batch.planning import BatchPlan, FirstValue
 from fastcass._batch.skips import required_columns, rows_kept
+from fastcass._cluster import settings_for
 from fastcass._cql.messages import ColumnSpec, ResultRows
 from fastcass._cql.types import FIXED_WIDTHS
 from fastcass._cql.wire import malformed
@@ -18,7 +20,6 @@ from fastcass._engine.scan import Read
 from fastcass._engine.traffic import Traffic
 from fastcass._epoch.options import Options
 from fastcass._feed import Feed
-from fastcass._keys import fixes_partition_key
 from fastcass._plan.ring import Arc
 from fastcass._plan.runs import extent_of
 from fastcass._plan.shards import Cell, Shard, Sharding, cells_of, range_count
@@ -82,13 +83,17 @@ def count(
 def slices_of(source: Source, shard: Shard = _WHOLE, sharding: Sharding = None) -> Iterator[Cell]:
     """For a scan that keeps no order and no position."""
     cells = cells_of(shard, sharding, source.arc)
-    extent = extent_of(cells, range_count(sharding), source.ring.size, source.density)
+    extent = extent_of(cells, range_count(sharding), source.ring.size, source.density.typical)
     slices = min(slice_count(extent, shuffle=False), _MOST_SLICES)
     return (c._replace(arc=c.arc.part(n, slices)) for n in range(slices) for c in cells)
 
 
 def estimate(table: "Table", settings: Mapping[str, object]) -> Estimate:
-    with closing(Feed(table, Options(batch_size=None), settings, RowsOnly)) as feed:
+    # Rate caps do not slow a sample. Left in place, they would only cut it into more pages.
+    uncapped = replace(
+        settings_for(table.cluster, settings), max_rows_per_s=None, max_bytes_per_s=None
+    )
+    with closing(Feed(table, Options(batch_size=None), uncapped, RowsOnly)) as feed:
         return estimate_of(feed.open())
 
 
@@ -136,21 +141,20 @@ class _Sample:
         self._affordable_rows = max(_SAMPLE_BYTES // source.density.row_bytes, _FEWEST_PARTITIONS)
 
     async def estimate(self) -> Estimate:
-        where = self._source.table.where
-        listed = where and fixes_partition_key(where, self._client.schema.partition_key)
-        partitions, groups = await (self._listed() if listed else self._scanned())
+        listed = self._source.selection.listed_key_count(self._source.arc)
+        partitions, groups = await (self._scanned() if listed is None else self._listed(listed))
         rows_each, found_in = await self._rows_per_partition(groups)
         rows = round(partitions * rows_each)
         return Estimate(rows, round(rows * await self._row_bytes(found_in)))
 
-    async def _listed(self) -> tuple[Fraction, list[_Group]]:
+    async def _listed(self, count: int) -> tuple[Fraction, list[_Group]]:
         queries = await self._queries(self._source.arc)
-        return Fraction(len(queries)), [_Group(1, [query]) for query in queries[:_LISTED_KEYS]]
+        return Fraction(count), [_Group(1, [query]) for query in islice(queries, _LISTED_KEYS)]
 
     async def _scanned(self) -> tuple[Fraction, list[_Group]]:
         source, arc = self._source, self._source.arc
         limit = min(self._affordable_rows, _MOST_PARTITIONS)
-        tokens = await first_tokens(self._client, arc.ranges, limit)
+        tokens = await first_tokens(self._client, arc, limit)
         ends = sorted({_place(arc, token) for token in tokens})
         partitions = Fraction(len(ends))
         if len(tokens) == limit and self._client.topology.partitioner.is_uniform:
@@ -163,7 +167,7 @@ class _Sample:
         ends = [0, *ends[: max(fitting, _FEWEST_WIDE_PARTITIONS) if source.table.where else None]]
         borders = sorted({0, len(ends) - 1, *(1 << n for n in range((len(ends) - 1).bit_length()))})
         return partitions, [
-            _Group(stop - first, await self._queries(arc.between(ends[first], ends[stop])))
+            _Group(stop - first, [*await self._queries(arc.between(ends[first], ends[stop]))])
             for first, stop in pairwise(borders)
         ]
 
@@ -205,7 +209,7 @@ class _Sample:
                 break
         return Fraction(size, rows) if rows else Fraction(source.density.row_bytes)
 
-    async def _queries(self, arc: Arc) -> list[Query]:
+    async def _queries(self, arc: Arc) -> Iterator[Query]:
         return await self._source.selection.other_columns(self._tally.names, arc.ranges)
 
 

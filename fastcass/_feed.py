@@ -5,9 +5,9 @@ import sys
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import xxhash
@@ -18,11 +18,13 @@ from fastcass._batch.planning import BatchPlan, Planner
 from fastcass._batch.slabs import NumpySlabs, Slabs
 from fastcass._cluster import settings_for
 from fastcass._columns import flatten, names_of
+from fastcass._cql.conditions import quoted_with_spaces
 from fastcass._diagnosis import timed
+from fastcass._epoch.checked import CheckedStream
 from fastcass._epoch.even import EvenSteps, Exchange
 from fastcass._epoch.options import Options
 from fastcass._epoch.progress import Progress, Schedule
-from fastcass._epoch.stream import Cut, Stream
+from fastcass._epoch.stream import Cut
 from fastcass._locks import Lock
 from fastcass._plan import checkpoint
 from fastcass._plan.checkpoint import Json
@@ -174,20 +176,18 @@ class Feed:
         if (kept := self._source) and kept.is_outdated:
             self._retire(kept)
         # Connecting waits for the first batch, so that other ranks hear of a failure to connect.
-        source = cache(progress.meter.waits.timing("opening")(self.open))
-        stream = cache(lambda: Stream(source(), options, progress))
+        open_source = progress.meter.waits.timing("opening")(self.open)
+        stream = CheckedStream(kept, open_source, self._retire, options, progress)
 
         def decode(cut: Cut) -> Decoded:
             spans, step = cut
             try:
-                return source().layout.decode(spans, options.batch_size and step.rows, take, step)
+                rows = options.batch_size and step.rows
+                return stream.source.layout.decode(spans, rows, take, step)
             except CellError as error:
-                raise source().explain(error) from None
+                raise stream.source.explain(error) from None
 
-        with (
-            closing(_deferred(lambda: stream().own_batches())) as own,
-            closing(_deferred(lambda: stream().padding_batches())) as padding,
-        ):
+        with closing(stream.own_batches()) as own, closing(stream.padding_batches()) as padding:
             if even is None:
                 yield from map(decode, own)
             else:
@@ -209,6 +209,8 @@ class Feed:
             self.open()  # Only the server can tell how the values are encoded.
         entries, _ = flatten(table.columns, ())
         names = dict.fromkeys(name.lower() for entry in entries for name in names_of(entry))
+        # The text below has lost the spacing inside quotes too, where it does matter.
+        spaced = tuple(text.encode() for text in quoted_with_spaces(table.where or ""))
         return {
             "table": table.name,
             "columns": ", ".join(names) or "*",
@@ -222,7 +224,7 @@ class Feed:
             "bounds": _digest(self._values[1]) if sharding else None,
             "shuffle": options.shuffle,
             "seed": str(options.seed),
-        }
+        } | ({"where_literals": _digest(spaced)} if spaced else {})
 
     def _warn_of_imbalance(self, meter: Meter) -> None:
         surplus = meter.padded_rows or meter.dropped_rows
@@ -233,10 +235,6 @@ class Feed:
                 f"{meter.rows:,}. Use fewer ranks, or a sharding= that cuts wide partitions.",
                 stacklevel=4,
             )
-
-
-def _deferred(start: Callable[[], Iterator[Cut]]) -> Generator[Cut, None, None]:
-    yield from start()
 
 
 def _digest(values: tuple[bytes, ...]) -> str:

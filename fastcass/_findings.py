@@ -1,4 +1,7 @@
-"""What opening a table learns from its rows. With these at hand, it reads none."""
+"""Facts learned by sampling a table: its size, and the values from which shapes are inferred.
+
+The cache stores them, so a loader with a warm cache opens without a row query.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -17,8 +20,12 @@ class Findings:
             [*which, None if cell is None else [cell[:4].hex(), len(cell)]]
             for which, cell in self.first_values.items()
         ]
-        density = _dump_density(self.density) if self.density else []
-        return {"density": density, "first_values": cells}
+        stored: dict[str, Any] = {"density": [], "first_values": cells}
+        if density := self.density:
+            stored["density"] = _dump_density(density)
+            if density.without_outlier:
+                stored["density_without_outlier"] = _dump_density(density.without_outlier)
+        return stored
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> Self:
@@ -26,7 +33,10 @@ class Findings:
             (name, skips): cell and bytes.fromhex(cell[0]).ljust(cell[1], b"\0")
             for name, skips, cell in stored["first_values"]
         }
-        return cls(_load_density(stored["density"]), cells)
+        density = _load_density(stored["density"])
+        if typical := stored.get("density_without_outlier"):
+            density = density._replace(without_outlier=_load_density(typical))
+        return cls(density, cells)
 
 
 def _dump_density(density: Density) -> list[int]:
@@ -34,7 +44,5 @@ def _dump_density(density: Density) -> list[int]:
 
 
 def _load_density(stored: list[int]) -> Density:
-    partitions, rows_per_partition, row_bytes = stored
-    return Density(
-        partitions=partitions, rows_per_partition=rows_per_partition, row_bytes=row_bytes
-    )
+    partitions, rows, row_bytes = stored
+    return Density(partitions=partitions, rows_per_partition=rows, row_bytes=row_bytes)

@@ -4,26 +4,36 @@ Those are read one by one, in token order. A scan of the ring would ask the serv
 question for every slice, and `IN` does not keep token order.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 from itertools import islice, product
 from typing import NamedTuple
 
 from fastcass._cql import wire
 from fastcass._cql.conditions import Choice, choice_in, marker_count, relations
-from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.statements import quote, select
 from fastcass._engine.client import Client, Query
+from fastcass._plan.partitioners import Partitioner
+from fastcass._plan.ring import TokenRange
+from fastcass.errors import ConfigError
 
-
-class Key(NamedTuple):
-    token: int
-    values: tuple[bytes, ...]
+Key = tuple[bytes, ...]
 
 
 class KeyList(NamedTuple):
     keys: list[Key]  # In token order.
+    partitioner: Partitioner
     other_relations: list[str]
     other_params: tuple[bytes, ...]
+    can_grow: bool  # It holds only the keys that had rows when it was made.
+
+    def token_of(self, key: Key) -> int:
+        return self.partitioner.token_of(routing_key(key))
+
+    def within(self, tokens: TokenRange) -> Iterator[Key]:
+        first, stop = (bisect_right(self.keys, token, key=self.token_of) for token in tokens)
+        return map(self.keys.__getitem__, range(first, stop))
 
 
 def fixes_partition_key(where: str, partition_key: Sequence[str]) -> bool:
@@ -32,43 +42,63 @@ def fixes_partition_key(where: str, partition_key: Sequence[str]) -> bool:
 
 
 async def list_keys(
-    client: Client, where: str, params: tuple[bytes, ...], key_columns: Sequence[ColumnSpec]
+    client: Client, where: str, params: tuple[bytes, ...], names: Sequence[str]
 ) -> KeyList:
-    """`where` is one that the server accepts, and `params` are encoded."""
-    columns = {column.name: column for column in key_columns}
-    allowed: dict[str, set[bytes]] = {}
-    other_relations, other_params, unused = [], list[bytes](), iter(params)
+    """`where` is one that the server accepts, and `params` are encoded. `names` are the key's."""
+    choices: dict[str, tuple[Choice, tuple[bytes, ...]]] = {}
+    key_relations, key_params = list[str](), list[bytes]()
+    other_relations, other_params, unused = list[str](), list[bytes](), iter(params)
     for text in relations(where):
         own = tuple(islice(unused, marker_count(text)))
-        if (choice := choice_in(text)) and choice.column in columns:
-            allowed[choice.column] = set(await _values(client, choice, own, columns[choice.column]))
+        if (choice := choice_in(text)) and choice.column in names:
+            choices[choice.column] = choice, own
+            key_relations.append(text)
+            key_params += own
         else:
             other_relations.append(text)
             other_params += own
-    token_of = client.topology.partitioner.token_of
-    keys = [
-        Key(token_of(routing_key(values)), values)
-        for values in product(*(allowed[name] for name in columns))
-        if values != (b"",)  # No row has an empty key, and the server refuses to look for one.
-    ]
-    return KeyList(sorted(keys), other_relations, tuple(other_params))
+    try:
+        allowed = [sorted(set(await _values(client, *choices[name]))) for name in names]
+    except ConfigError:
+        keys, can_grow = await _existing_keys(client, key_relations, tuple(key_params)), True
+    else:
+        # No row has an empty key, and the server refuses to look for one.
+        keys, can_grow = [key for key in product(*allowed) if key != (b"",)], False
+    listed = KeyList(
+        keys, client.topology.partitioner, other_relations, tuple(other_params), can_grow
+    )
+    keys.sort(key=listed.token_of)  # Keys that share a token stay in the order of their bytes.
+    return listed
 
 
-async def _values(
-    client: Client, choice: Choice, params: tuple[bytes, ...], column: ColumnSpec
-) -> Sequence[bytes]:
+async def _values(client: Client, choice: Choice, params: tuple[bytes, ...]) -> Sequence[bytes]:
+    """Raises `ConfigError` where the server cannot turn a literal into bytes.
+
+    ScyllaDB selects no literals, and Cassandra none of a user type outside that type's keyspace.
+    """
     if choice.is_bound_list:
         elements = wire.Reader(params[0])
         return [elements.value() or b"" for _ in range(elements.count())]
     if all(term == "?" for term in choice.terms):
         return params
-    # Only the server knows every way to write a value, so it turns literals into bytes.
-    cql_type = client.schema.types[column.name]
-    selectors = ", ".join(f"({cql_type}) {term}" for term in choice.terms)
-    statement = await client.prepare(f"SELECT {selectors} FROM system.local WHERE key = 'local'")
+    # Only the server knows every way to write a value.
+    cql_type = client.schema.types[choice.column]
+    values = await client.evaluate((f"({cql_type}) {term}" for term in choice.terms), params)
+    return [value or b"" for value in values]
+
+
+async def _existing_keys(
+    client: Client, key_relations: list[str], params: tuple[bytes, ...]
+) -> list[Key]:
+    """Ask the table itself which of the keys it holds."""
+    names = [quote(name) for name in client.schema.partition_key]
+    try:
+        statement = await client.prepare(select(client.table, names, key_relations, distinct=True))
+    except ConfigError:  # Amazon Keyspaces has no DISTINCT.
+        statement = await client.prepare(select(client.table, names, key_relations))
     query = Query(statement, params, client.topology.partitioner.ring, frozenset())
-    async with aclosing(client.rows([query], 2)) as rows:
-        return [value or b"" for value in await anext(rows)]
+    async with aclosing(client.rows([query])) as rows:
+        return sorted({tuple(cell or b"" for cell in row) async for row in rows})
 
 
 def routing_key(values: tuple[bytes, ...]) -> bytes:

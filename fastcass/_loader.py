@@ -48,7 +48,7 @@ class Controls:
         Args:
             state: From `state_dict`. With the list of all ranks' states, the world size may differ.
             strict: If the rows at that position have changed since, raise. False warns instead, and
-                repeats the rows of one window.
+                goes on from a little earlier, which repeats rows and loses none.
         """
         self._feed.load_state_dict(state, strict)
 

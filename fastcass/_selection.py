@@ -2,8 +2,7 @@
 
 import uuid
 import warnings
-from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +11,12 @@ from fastcass._cql.conditions import wrongly_bare
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.statements import quote, select, token_range
 from fastcass._cql.values import decode_value, encode_params, encode_value
+from fastcass._engine import refusals
 from fastcass._engine.client import Client, Query
 from fastcass._engine.node import Statement
 from fastcass._engine.probe import probe, probe_keys
 from fastcass._keys import KeyList, fixes_partition_key, list_keys
-from fastcass._plan.ring import TokenRange
+from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.shards import Cell, Sharding
 from fastcass._plan.sizing import Density
 from fastcass.errors import ConfigError
@@ -40,7 +40,7 @@ class Selection:
         if where and fixes_partition_key(where, key):
             whole = (await self._accepted(key, [where], self._table.allow_filtering)).prepared
             self.params = encode_params(whole.markers, self._table.params)
-            self._key_list = await list_keys(self._client, where, self.params, whole.columns)
+            self._key_list = await list_keys(self._client, where, self.params, key)
         self.statement = self._bounded[False, False] = await self._prepare(names)
         if not self._key_list:
             self.params = encode_params(self.statement.prepared.markers[2:], self._table.params)
@@ -58,18 +58,32 @@ class Selection:
     async def probe(self) -> Density:
         client = self._client
         if self._key_list:
-            ring = client.topology.partitioner.ring
-            return await probe_keys(client, self._queries(self.statement, (), [ring]))
+            queries = self._queries(self.statement, (), [client.topology.partitioner.ring])
+            return await probe_keys(client, queries, len(self._key_list.keys))
         return await probe(client, [column.name for column in self.statement.prepared.columns])
+
+    async def has_other_keys(self) -> bool:
+        """Whether the filter now names other partitions than it did when it was opened."""
+        if not (self._key_list and self._key_list.can_grow and self._table.where):
+            return False
+        key = self._client.schema.partition_key
+        listed = await list_keys(self._client, self._table.where, self.params, key)
+        return listed.keys != self._key_list.keys
+
+    def listed_key_count(self, arc: Arc) -> int | None:
+        """How many partitions in `arc` the filter names. None unless it fixes the key."""
+        if self._key_list is None:
+            return None
+        return sum(1 for tokens in arc.ranges for _ in self._key_list.within(tokens))
 
     def queries(self, cell: Cell) -> list[Query]:
         lower, upper = self.bounds[: cell.low][-1:], self.bounds[cell.high - 1 : cell.high]
         statement = self._bounded[bool(lower), bool(upper)]
-        return self._queries(statement, (*lower, *upper), cell.arc.ranges)
+        return list(self._queries(statement, (*lower, *upper), cell.arc.ranges))
 
     async def other_columns(
         self, names: Sequence[str], ranges: Iterable[TokenRange]
-    ) -> list[Query]:
+    ) -> Iterator[Query]:
         """The same rows, whatever their range of values, with other columns."""
         return self._queries(await self._prepare(names), (), ranges)
 
@@ -78,17 +92,18 @@ class Selection:
 
     def _queries(
         self, statement: Statement, bounds: tuple[bytes, ...], ranges: Iterable[TokenRange]
-    ) -> list[Query]:
-        if self._key_list is None:
-            return list(self._client.queries(statement, self.params + bounds, ranges))
-        keys, _, params = self._key_list
-        queries = []
+    ) -> Iterator[Query]:
+        """They are made as they are needed, since a filter may list millions of keys."""
+        key_list, client = self._key_list, self._client
+        if key_list is None:
+            yield from client.queries(statement, self.params + bounds, ranges)
+            return
+        params = key_list.other_params + bounds
         for tokens in ranges:
-            first, stop = (bisect_right(keys, token, key=lambda key: key.token) for token in tokens)
-            for token, values in keys[first:stop]:
-                ((own, replicas),) = self._client.topology.route(TokenRange(token - 1, token))
-                queries.append(Query(statement, values + params + bounds, own, replicas))
-        return queries
+            for key in key_list.within(tokens):
+                token = key_list.token_of(key)
+                replicas = client.topology.replicas_of(token)
+                yield Query(statement, key + params, TokenRange(token - 1, token), replicas)
 
     async def _prepare(self, names: Sequence[str], ranges: Sequence[str] = ()) -> Statement:
         key, table = self._client.schema.partition_key, self._table
@@ -96,17 +111,16 @@ class Selection:
             conditions = [*(f"{quote(name)} = ?" for name in key), *self._key_list.other_relations]
         else:
             conditions = [token_range(key), *filter(None, [table.where])]
-        try:
-            return await self._accepted(
-                names, [*conditions, *ranges], table.allow_filtering or bool(ranges)
-            )
-        except ConfigError as refusal:
-            if not ranges:
-                raise
-            raise ConfigError(f"{refusal} It must leave the sharding's column open.") from None
+        filtering = table.allow_filtering or bool(ranges)
+        remedy = "where= must leave the sharding's column open" if ranges else None
+        return await self._accepted(names, [*conditions, *ranges], filtering, remedy)
 
     async def _accepted(
-        self, names: Sequence[str], conditions: list[str], filtering: bool
+        self,
+        names: Sequence[str],
+        conditions: list[str],
+        filtering: bool,
+        remedy: str | None = None,
     ) -> Statement:
         table, client = self._table, self._client
         text = select(
@@ -119,13 +133,20 @@ class Selection:
         try:
             return await client.prepare(text)
         except ConfigError as refusal:
-            if "ALLOW FILTERING" in str(refusal) and not filtering:
+            if refusals.needs_filtering(str(refusal)) and not filtering:
                 raise ConfigError(
                     f"where={table.where!r} makes the server filter {client.table}. Pass "
                     "allow_filtering=True to accept the cost: each epoch may then read the whole "
                     "table on the server, however few rows match."
                 ) from None
-            remedy = "Correct where=" if table.where else "Check the table"
+            if refusals.mixes_token_and_key(str(refusal)):
+                raise ConfigError(
+                    f"This server cannot scan token ranges of {client.table} with a restriction on "
+                    f"its partition key ({', '.join(client.schema.partition_key)}). In where=, fix "
+                    "all of those columns with = or IN, or none of them. Shard by hash, or by a "
+                    "clustering column."
+                ) from None
+            remedy = remedy or ("Correct where=" if table.where else "Check the table")
             if bare := wrongly_bare(table.where or "", client.schema.columns):
                 remedy += f", in which CQL needs double quotes for {', '.join(map(quote, bare))}"
             raise ConfigError(f"The server refuses `{text}`: {refusal}. {remedy}.") from None

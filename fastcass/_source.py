@@ -1,15 +1,18 @@
 """One table, opened: the engine's connections, the prepared scan and the layout of a batch."""
 
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import aclosing, contextmanager
+from fractions import Fraction
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from fastcass._batch.faults import CellError, Fault
 from fastcass._batch.planning import Planner
-from fastcass._cache.key import describe
+from fastcass._cache.key import describe, knows_role
 from fastcass._cache.store import Store
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.statements import TableName
@@ -21,7 +24,9 @@ from fastcass._engine.runner import Runner
 from fastcass._engine.scan import Page, Read, Scan
 from fastcass._findings import Findings
 from fastcass._plan.ring import Arc, TokenRange
-from fastcass._plan.shards import Sharding
+from fastcass._plan.runs import extent_of
+from fastcass._plan.shards import Cell, Sharding
+from fastcass._plan.sizing import Density, slice_count
 from fastcass._selection import Selection
 from fastcass._settings import Settings
 from fastcass._stats import Meter
@@ -32,6 +37,9 @@ if TYPE_CHECKING:
 
 
 CLOSED = "The loader was closed before this epoch had ended."
+
+_FEW_PARTITIONS = 20  # A split of fewer is typically a quarter larger or smaller than its share.
+_FEWEST_SEARCH_SLICES = 4
 
 
 class Source:
@@ -63,6 +71,7 @@ class Source:
             try:
                 if not self._is_open:
                     self.runner.run(self._open())
+                    self._warn_of_a_coarse_split()
             except BaseException:
                 self.close()
                 raise
@@ -76,6 +85,19 @@ class Source:
     def is_outdated(self) -> bool:
         """Whether the cache has been refreshed or has expired, so that the table is probed anew."""
         return self.cache is not None and self.cache.findings() != self.findings.dump()
+
+    @property
+    def density(self) -> Density:
+        """It changes when a check finds that the table has grown or shrunk."""
+        assert self.findings.density is not None
+        return self.findings.density
+
+    def start_check(self, *, probe_again: bool) -> Future[bool]:
+        """Check in the background whether the table can still be read as it was opened.
+
+        With `probe_again`, `density` is brought up to date as well.
+        """
+        return self.runner.submit(self._check(probe_again))
 
     def pages(
         self,
@@ -126,14 +148,39 @@ class Source:
         self.column_count = len(plan.names)
         await self.selection.open(plan.names)
         specs = self.selection.statement.prepared.columns
-        if self._cache_folder:
+        if self._cache_folder and knows_role(self.settings):
             key, about = describe(self.table, self._sharding, client, self.selection, plan)
             self.cache = Store(self._cache_folder, key, about, self.settings)
             if stored := self.cache.findings():
                 self.findings = Findings.load(stored)
+        self.findings.density = self.findings.density or await self.selection.probe()
         self.layout = await plan.layout(specs, self._first_value)
-        self.density = self.findings.density = self.findings.density or await self.selection.probe()
         self.pace = Pace(self.settings, self.density.row_bytes, len(client.topology.hosts))
+
+    async def _check(self, probe_again: bool) -> bool:
+        if not await self.client.table_is_unchanged() or await self.selection.has_other_keys():
+            return False
+        if self.cache:  # Its rows are a copy, and the findings that go with them are stored.
+            return True
+        for (name, skip_nulls), cell in self.findings.first_values.items():
+            if cell is None and await self._read_first_value(name, skip_nulls) is not None:
+                return False
+        if probe_again:
+            self.findings.density = await self.selection.probe()
+        return True
+
+    def _warn_of_a_coarse_split(self) -> None:
+        partitions = self.density.partitions
+        own = Fraction(partitions * self.arc.size, self.ring.size)
+        if 0 < self.arc.size < self.ring.size and own < _FEW_PARTITIONS:
+            warnings.warn(
+                f"This split of {self.table.name} rests on few partitions: it expects "
+                f"{float(own):.1f} of about {partitions:,}. A split keeps each partition whole, so "
+                "it may be empty, or far from its share of the rows. Use a table with more "
+                "partitions: fastcass.write makes one for each row if key= is a column of "
+                "unique values.",
+                stacklevel=1,
+            )
 
     async def _first_value(self, name: str, skip_nulls: bool) -> bytes | None:
         known = self.findings.first_values
@@ -143,8 +190,12 @@ class Source:
 
     async def _read_first_value(self, name: str, skip_nulls: bool) -> bytes | None:
         """From the whole ring, so that all ranks and splits agree on it."""
-        queries = await self.selection.other_columns([name], self.ring.ranges)
-        async with aclosing(self.client.rows(queries, 1)) as rows:
+        # A filter that matches little makes the server read all of each request's range.
+        extent = extent_of([Cell(0, 1, self.ring)], 1, self.ring.size, self.density.typical)
+        count = max(slice_count(extent, shuffle=False), _FEWEST_SEARCH_SLICES)
+        slices = (tokens for n in range(count) for tokens in self.ring.part(n, count).ranges)
+        queries = await self.selection.other_columns([name], slices)
+        async with aclosing(self.client.rows(queries)) as rows:
             async for (cell,) in rows:
                 if cell is not None or not skip_nulls:
                     return cell
@@ -153,10 +204,10 @@ class Source:
     async def _find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
         names = [*self.client.schema.primary_key, name]
         queries = await self.selection.other_columns(names, [tokens])
-        async with aclosing(self.client.rows(queries, self.pace.page.rows)) as rows:
+        async with aclosing(self.client.rows(queries)) as rows:
             async for *key, found in rows:
                 if found == cell:
-                    return describe_key(queries[0].statement.prepared.columns, key)
+                    return describe_key(await self.selection.describe(names), key)
         return None
 
 

@@ -84,6 +84,17 @@ class Window:
             self.rows.shuffle(mix(self.run.order, self.run.first, self.run.first_row))
         return self
 
+    def runs_from_known_row(self) -> tuple[Run, ...]:
+        """What is left to read if this window's rows have changed since a checkpoint.
+
+        A window begins after a number of rows, and rows before it may have been deleted, which
+        would move undelivered ones out of its reach. So the count is dropped, and reading begins
+        at a place that is a key: the bookmark if there is one, or else the start of the slice.
+        """
+        run = self.run
+        bookmark = run.bookmark and run.bookmark._replace(row=0)
+        return run.starting_at(run.first, 0, bookmark), *self._later_runs
+
     def following(self, place: int, row: int = 0, bookmark: Bookmark | None = None) -> "Window":
         runs = (self.run.starting_at(place, row, bookmark), *self._later_runs)
         return Window(runs, self.rows.columns, self.padding, self._required)

@@ -1,5 +1,6 @@
 """What tells one cached copy from another. A piece's name adds its shard."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from fastcass._batch.planning import BatchPlan
@@ -7,9 +8,24 @@ from fastcass._columns import UNSET, Column
 from fastcass._engine.client import Client
 from fastcass._plan.shards import Sharding, stored_name
 from fastcass._selection import Selection
+from fastcass._settings import Settings, spellings
 
 if TYPE_CHECKING:
     from fastcass._table import Table
+
+
+def knows_role(settings: Settings) -> bool:
+    """Whether a key can name the role, which may see masked values or none. It warns if not."""
+    provider = settings.auth_provider
+    if provider is None or _role(settings) is not None:
+        return True
+    warnings.warn(
+        f"cache= is not used, because a {type(provider).__name__} does not say which role it logs "
+        "in as, and one role must not be given the rows that another has cached. Name the role in "
+        f"{spellings('username')}, beside the auth_provider.",
+        stacklevel=1,
+    )
+    return False
 
 
 def describe(
@@ -40,8 +56,11 @@ def describe(
         "params": [value.hex() for value in selection.params],
         "sharding": sharding and [stored_name(sharding), sharding.column],
         "bounds": [value.hex() for value in selection.bounds],
-        # A role may see masked values, or none.
-        "role": getattr(settings.auth_provider, "username", settings.username),
+        "role": _role(settings),
         "consistency": settings.consistency,
     }
     return key, about
+
+
+def _role(settings: Settings) -> str | None:
+    return getattr(settings.auth_provider, "username", None) or settings.username

@@ -19,6 +19,7 @@ _MAGIC = b"FASTCASS"
 _PAGE = struct.Struct("<II")  # Its rows and its bytes.
 _FOOTER = struct.Struct("<I8sI")  # The number of pages, the magic and the format.
 _CHECKSUM_BYTES = 8
+EMPTY_PIECE_BYTES = _FOOTER.size + _CHECKSUM_BYTES
 
 
 class StoredPage(NamedTuple):
@@ -93,7 +94,7 @@ def read_piece(
     """Its pages and its signature. The checksum is tested unless that signature is `verified`."""
     with path.open("rb", buffering=0) as file:
         status = os.fstat(file.fileno())
-        if status.st_size < _FOOTER.size + _CHECKSUM_BYTES:
+        if status.st_size < EMPTY_PIECE_BYTES:
             raise DamagedError("it is cut short")
         whole = memoryview(Mapping(file.fileno(), status.st_size))
     body = whole[:-_CHECKSUM_BYTES]

@@ -11,7 +11,7 @@ from typing import Any
 
 from fastcass._cache.filler import Filler
 from fastcass._cache.folder import Copy, Manifest
-from fastcass._cache.piece import DamagedError, StoredPage, read_piece, signature
+from fastcass._cache.piece import EMPTY_PIECE_BYTES, DamagedError, StoredPage, read_piece, signature
 from fastcass._locks import Lock
 from fastcass._settings import Settings
 from fastcass.errors import ConfigError
@@ -32,10 +32,8 @@ class Filling:
         self._lock = Lock()  # Epochs on several threads share the three fields above.
 
     def names(self) -> frozenset[str]:
-        try:
-            return frozenset(os.listdir(self._directory))  # noqa: PTH208
-        except OSError:
-            return frozenset()
+        """The pieces that an epoch may use."""
+        return frozenset() if _found_no_rows(self._directory) else _names_in(self._directory)
 
     def expect(self, name: str) -> None:
         """Have the system read the piece from disk in the background."""
@@ -86,7 +84,8 @@ class Store:
     def findings(self) -> dict[str, Any] | None:
         """Those with which the current filling began, if there is one."""
         with self._reporting(), suppress(DamagedError):
-            if manifest := self._current():
+            manifest = self._current()
+            if manifest and not _found_no_rows(self._copy.path / manifest.filling):
                 return manifest.findings
         return None
 
@@ -95,7 +94,7 @@ class Store:
         manifest = None
         with self._reporting():
             with suppress(DamagedError):
-                manifest = self._current()
+                manifest = self._usable(findings)
             manifest = manifest or self._begin(findings)
         if manifest is None:
             return None
@@ -117,10 +116,18 @@ class Store:
             return None if most and manifest.age > most else manifest
         return None
 
+    def _usable(self, findings: dict[str, Any]) -> Manifest | None:
+        """The current one, unless it began when the table had no rows and was found otherwise."""
+        manifest = self._current()
+        is_stale = manifest is not None and manifest.findings != findings
+        if manifest and is_stale and _found_no_rows(self._copy.path / manifest.filling):
+            return None
+        return manifest
+
     def _begin(self, findings: dict[str, Any]) -> Manifest:
         with self._copy.locked():
             try:
-                if manifest := self._current():  # Another rank has come first.
+                if manifest := self._usable(findings):  # Another rank has come first.
                     return manifest
             except DamagedError as error:
                 warnings.warn(f"{self._copy.path} is filled again: {error}.", stacklevel=1)
@@ -138,6 +145,30 @@ class Store:
                     "you can write to."
                 ) from None
             _warn_of_no_room(folder, error)
+
+
+def _names_in(directory: Path) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(directory))  # noqa: PTH208
+    except OSError:
+        return frozenset()
+
+
+def _found_no_rows(directory: Path) -> bool:
+    """Whether a filling has pieces, and all of them are empty.
+
+    Nobody means to keep a copy of nothing: the table was not loaded yet. Such pieces are fetched
+    again in each epoch, until one holds a row.
+    """
+    has_pieces = False
+    with suppress(OSError), os.scandir(directory) as entries:
+        for entry in entries:
+            if entry.name.endswith(".piece"):
+                if entry.stat().st_size != EMPTY_PIECE_BYTES:
+                    return False
+                has_pieces = True
+        return has_pieces
+    return False
 
 
 def _warn_of_no_room(folder: Path, error: OSError) -> None:

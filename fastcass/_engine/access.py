@@ -53,6 +53,9 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
     culprit = "tls_ca_file"
     try:
         context = ssl.create_default_context(cafile=settings.tls_ca_file)
+        # Python 3.13 also checks a CA's extensions against RFC 5280, which those made by a plain
+        # `openssl req -x509` fail. The chain and the name are verified without that.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.tls_cert_file:
             culprit = "tls_cert_file"
             # Without a password to try, OpenSSL would ask for one on the terminal.

@@ -12,7 +12,7 @@ from fastcass._cql.messages import ErrorCode, ServerError
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import decode_value
 from fastcass._cql.wire import malformed
-from fastcass._engine.node import Node
+from fastcass._engine.node import Node, Statement
 from fastcass._engine.retry import FAILURES
 from fastcass._parse import Address
 from fastcass._plan.partitioners import PARTITIONERS, Partitioner
@@ -24,7 +24,7 @@ Row = dict[str, Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_PAGES = 200
+_MOST_PAGES = 2000
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Schema:
     clustering_key: tuple[str, ...]
     static_columns: tuple[str, ...]
     regular_columns: tuple[str, ...]
-    types: Mapping[str, str]  # As in CQL. Replies do not say whether a column is frozen.
+    # As in CQL, since replies do not say whether a column is frozen. Hidden columns are here too.
+    types: Mapping[str, str]
     id: str  # A table that is dropped and made again has another.
     comment: str
 
@@ -42,8 +43,19 @@ class Schema:
         return self.partition_key + self.clustering_key
 
     @property
+    def identity(self) -> "Identity":
+        return Identity(self.id, self.comment)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return self.primary_key + self.static_columns + self.regular_columns
+
+
+class Identity(NamedTuple):
+    """What decides the meaning of a table's bytes, beside the types that every page names."""
+
+    id: str
+    comment: str
 
 
 class Host(NamedTuple):
@@ -123,20 +135,32 @@ async def read_schema(node: Node, name: TableName) -> Schema:
         raise SchemaError(f"There is no table {name}. {suggest(str(name), known)}")
     columns.sort(key=lambda column: (column["position"], column["column_name"]))
 
-    def named(kind: str) -> tuple[str, ...]:
-        return tuple(column["column_name"] for column in columns if column["kind"] == kind)
-
     types = {column["column_name"]: column["type"] for column in columns}
     options = await _read_options(node, name)
+    visible = _as_cql_shows(columns, options.get("flags"))
+
+    def named(kind: str) -> tuple[str, ...]:
+        return tuple(column["column_name"] for column in visible if column["kind"] == kind)
+
+    identity = _identity(options)
     return Schema(
         partition_key=named("partition_key"),
         clustering_key=named("clustering"),
         static_columns=named("static"),
         regular_columns=named("regular"),
         types=types,
-        id=str(options.get("id")),
-        comment=options.get("comment") or "",
+        id=identity.id,
+        comment=identity.comment,
     )
+
+
+@_strictly
+async def read_identity(node: Node, name: TableName) -> Identity:
+    """It takes one round trip for a table, as each epoch asks for it."""
+    for query in _queries_for_options("id, comment"):
+        for row in await _execute(node, await node.prepared_once(query), *name):
+            return _identity(row)
+    return _identity({})
 
 
 @_strictly
@@ -225,9 +249,30 @@ async def _read_local(node: Node) -> Row:
     raise malformed("system.local is empty")
 
 
+def _as_cql_shows(columns: list[Row], flags: list[str] | None) -> list[Row]:
+    """The columns of a table without those that COMPACT STORAGE keeps hidden.
+
+    A compact table without a clustering key stores its columns as static ones, beside a hidden
+    clustering column and a hidden value. One with nothing but a key has a value of type `empty`.
+    """
+    if flags is None or {"compound", "dense", "super"} & set(flags):
+        return [column for column in columns if column["type"] != "empty"]
+    kinds = {"partition_key": "partition_key", "static": "regular"}
+    return [each | {"kind": kinds[each["kind"]]} for each in columns if each["kind"] in kinds]
+
+
+def _identity(options: Row) -> Identity:
+    return Identity(str(options.get("id")), options.get("comment") or "")
+
+
+def _queries_for_options(selectors: str) -> Iterator[str]:
+    for kind in ("table", "view"):
+        conditions = f"keyspace_name = ? AND {kind}_name = ?"
+        yield f"SELECT {selectors} FROM system_schema.{kind}s WHERE {conditions}"
+
+
 async def _read_options(node: Node, name: TableName) -> Row:
-    for listing, column in (("tables", "table_name"), ("views", "view_name")):
-        query = f"SELECT * FROM system_schema.{listing} WHERE keyspace_name = ? AND {column} = ?"
+    for query in _queries_for_options("*"):
         for row in await _select(node, query, *name):
             return row
     return {}
@@ -263,7 +308,10 @@ def _address_of(peer: Row, contact: Address) -> Address:
 
 
 async def _select(node: Node, text: str, *names: str) -> list[Row]:
-    statement = await node.prepare(text)
+    return await _execute(node, await node.prepare(text), *names)
+
+
+async def _execute(node: Node, statement: Statement, *names: str) -> list[Row]:
     # The driver would sort a set, such as a node's tokens, one element at a time.
     columns = [
         (name, replace(kind, kind="list") if kind.kind == "set" else kind)
@@ -273,7 +321,7 @@ async def _select(node: Node, text: str, *names: str) -> list[Row]:
     rows: list[Row] = []
     paging_state = None
     for _ in range(_MOST_PAGES):
-        page = await node.execute(statement, values, 5000, paging_state, consistency="ONE")
+        page = await node.read_system_page(statement, values, paging_state)
         rows += (
             {
                 name: decode_value(kind, cell)

@@ -9,7 +9,7 @@ from fastcass._cql.frames import Opcode
 from fastcass._cql.messages import ErrorCode, ServerError, expect
 from fastcass._engine.access import Access, Endpoint
 from fastcass._engine.connection import Connection
-from fastcass._engine.retry import is_passing_denial
+from fastcass._engine.refusals import is_transient_denial
 from fastcass._pool import Pool
 from fastcass._settings import Settings, spellings
 from fastcass.errors import AuthenticationError
@@ -73,7 +73,7 @@ async def _log_in(connection: Connection, node: Endpoint, provider: Any, scheme:
         try:
             challenge = expect(reply, Opcode.AUTH_SUCCESS, Opcode.AUTH_CHALLENGE).value()
         except ServerError as error:
-            if error.code != ErrorCode.BAD_CREDENTIALS or is_passing_denial(error):
+            if error.code != ErrorCode.BAD_CREDENTIALS or is_transient_denial(error):
                 raise
             raise AuthenticationError(
                 f"{node} refused the login: {error.message}. Check the user name and "

@@ -11,10 +11,11 @@ from typing import NamedTuple, TypeVar
 from fastcass._cql import messages, writes
 from fastcass._cql.frames import MAX_FRAME_BYTES, Reply, Request
 from fastcass._cql.messages import ErrorCode, Prepared, ResultRows, ServerError
+from fastcass._engine import refusals
 from fastcass._engine.access import Access, Endpoint
 from fastcass._engine.connection import Connection
 from fastcass._engine.handshake import connect
-from fastcass._engine.retry import describe
+from fastcass._engine.retry import RequestLostError, describe, fewer_rows
 from fastcass._pool import Pool
 from fastcass._settings import Settings
 from fastcass.errors import SchemaError
@@ -25,6 +26,7 @@ _log = logging.getLogger("fastcass")
 # A page is large, so a second page on its connection waits for it. More would cost logins.
 _MOST_CONNECTIONS = 8
 _LONGEST_REST_SECONDS = 30
+_SYSTEM_PAGE_ROWS = 100  # A peer's row holds its tokens, which may take several KB.
 _WHO = "SELECT host_id FROM system.local WHERE key = 'local'"
 
 
@@ -42,6 +44,10 @@ class _Slot:
     @property
     def is_open(self) -> bool:
         return self.connection is not None and not self.connection.closed
+
+    @property
+    def is_shedding(self) -> bool:
+        return self.connection is not None and self.connection.is_shedding
 
     @property
     def load(self) -> int:
@@ -78,7 +84,11 @@ class Node:
         self._is_lagging = False
         self._slots = [_Slot() for _ in range(_MOST_CONNECTIONS)]
         self._statement_ids: dict[str, bytes] = {}
+        self._kept_statements: dict[str, Statement] = {}
         self._warned = False
+        # Guardrails hold for system tables too, so both of these give way to them.
+        self._system_page_rows = _SYSTEM_PAGE_ROWS
+        self._system_consistency = "ONE"
 
     @property
     def load(self) -> int:
@@ -128,7 +138,10 @@ class Node:
         *,
         consistency: str | None = None,
         max_bytes: int = MAX_FRAME_BYTES,
+        before_preparing: Callable[["Node"], Awaitable[None]] | None = None,
     ) -> ResultRows:
+        """One page. If the node has forgotten `statement`, `before_preparing` may object."""
+
         async def attempt() -> ResultRows:
             request = messages.execute(
                 self._statement_ids.get(statement.text, statement.prepared.id),
@@ -144,11 +157,29 @@ class Node:
         except ServerError as error:
             if error.code != ErrorCode.UNPREPARED:
                 raise
+            if before_preparing:
+                await before_preparing(self)
             await self._prepare_again(statement.text)
             rows = await attempt()
         if time.monotonic() >= self.rests_until:
             self._failures = 0
         return rows
+
+    async def read_system_page(
+        self, statement: Statement, values: Sequence[bytes], paging_state: bytes | None
+    ) -> ResultRows:
+        """One page of a table that this node keeps for itself."""
+        return await self._within_guardrails(
+            lambda page_rows, consistency: self.execute(
+                statement, values, page_rows, paging_state, consistency=consistency
+            )
+        )
+
+    async def prepared_once(self, text: str) -> Statement:
+        """As `prepare`, but without a request after the first time."""
+        if text not in self._kept_statements:
+            self._kept_statements[text] = await self.prepare(text)
+        return self._kept_statements[text]
 
     async def write(
         self, statement: Statement, groups: Sequence[writes.Group], timestamp: int
@@ -159,21 +190,36 @@ class Node:
         requests = writes.mutations(
             self._statement_ids[statement.text], groups, self._settings.consistency, timestamp
         )
-        refusals = {}
+        refused = {}
         for place, reply in (await self._exchange(lambda c: c.send_burst(requests))).items():
             self._log_warnings(reply)
             try:
                 writes.read_done(reply)
             except ServerError as error:
-                refusals[place] = error
+                refused[place] = error
                 if error.code == ErrorCode.UNPREPARED:
                     self._statement_ids.pop(statement.text, None)
-        if not refusals and time.monotonic() >= self.rests_until:
+        if not refused and time.monotonic() >= self.rests_until:
             self._failures = 0
-        return refusals
+        return refused
 
     async def change_schema(self, text: str) -> None:
         writes.read_done(await self._request(writes.query(text)))
+
+    async def _within_guardrails(self, read: Callable[[int, str], Awaitable[T]]) -> T:
+        """Call `read` with a page size and a consistency level that the node accepts."""
+        while True:
+            page_rows, consistency = self._system_page_rows, self._system_consistency
+            own_level = self._settings.consistency
+            try:
+                return await read(page_rows, consistency)
+            except ServerError as error:
+                if refusals.is_page_size_guardrail(error) and page_rows > 1:
+                    self._system_page_rows = fewer_rows(page_rows, error)
+                elif refusals.is_consistency_guardrail(error) and consistency != own_level:
+                    self._system_consistency = own_level
+                else:
+                    raise
 
     async def _prepare_again(self, text: str) -> None:
         try:
@@ -210,6 +256,8 @@ class Node:
                 if idle.connection and not idle.load:
                     idle.connection.close()
             raise
+        except OSError as error:
+            raise RequestLostError(describe(error)) from error
         seconds = time.monotonic() - started
         self.round_trip = min(self.round_trip, seconds)
         self.slowest = max(0.95 * self.slowest, seconds)
@@ -225,7 +273,7 @@ class Node:
         for slot in self._slots:
             if slot.is_open and not slot.load:
                 return slot
-        return min(self._slots, key=lambda slot: slot.load)
+        return min(self._slots, key=lambda slot: (slot.is_shedding, slot.load))
 
     def _opening(self, slot: _Slot) -> asyncio.Task[Connection]:
         if slot.opening is None or slot.opening.done():
@@ -238,15 +286,22 @@ class Node:
         connection = await connect(self.endpoint, self._access, self._settings, self._buffers)
         try:
             if self._host_id:
-                who = messages.read_prepared(await connection.send(messages.prepare(_WHO)))
-                reply = await connection.send(messages.execute(who.id, [], "ONE", 2, None))
-                if list(messages.read_rows(reply, who).cells()) != [[self._host_id]]:
-                    raise ConnectionError("another node answers at that address")
+                await self._check_host_id(connection)
         except BaseException:
             connection.close()
             raise
         slot.connection = connection
         return connection
+
+    async def _check_host_id(self, connection: Connection) -> None:
+        who = messages.read_prepared(await connection.send(messages.prepare(_WHO)))
+
+        async def read(page_rows: int, consistency: str) -> ResultRows:
+            request = messages.execute(who.id, [], consistency, page_rows, None)
+            return messages.read_rows(await connection.send(request), who)
+
+        if list((await self._within_guardrails(read)).cells()) != [[self._host_id]]:
+            raise ConnectionError("another node answers at that address")
 
     def _opened(self, task: asyncio.Task[Connection]) -> None:
         if not task.cancelled() and (error := task.exception()):

@@ -6,6 +6,7 @@ Nothing in Cassandra protects it from a scan, whose requests are tiny and whose 
 import asyncio
 import math
 import time
+from typing import NamedTuple
 
 from fastcass._cql.frames import MAX_FRAME_BYTES
 from fastcass._settings import Settings
@@ -20,26 +21,36 @@ _AT_EACH_NODE, _MOST_AT_NODES, _MOST_IN_FLIGHT = 4, 32, 64
 _PACED_PAGE_SECONDS = 0.05  # Under a rate cap, pages are this small a part of it.
 
 
+class PageBounds(NamedTuple):
+    """What the settings allow any one page."""
+
+    target_bytes: int
+    max_rows: float
+    max_bytes: int  # A page may turn out this large, in the reply or as the server reads it.
+
+    @classmethod
+    def of(cls, settings: Settings) -> "PageBounds":
+        paced_bytes = (settings.max_bytes_per_s or math.inf) * _PACED_PAGE_SECONDS
+        paced_rows = (settings.max_rows_per_s or math.inf) * _PACED_PAGE_SECONDS
+        room = settings.queue_bytes // _PAGES_IN_QUEUE
+        target_bytes = int(min(settings.page_bytes or _PAGE_BYTES, room, paced_bytes))
+        max_bytes = max(min(settings.queue_bytes // 4, 4 * target_bytes), 1 << 20)
+        return cls(target_bytes, min(_MOST_ROWS, paced_rows), min(max_bytes, MAX_FRAME_BYTES))
+
+
 class PageSize:
     """The protocol counts rows. Memory is spent in bytes, and the server's patience in seconds."""
 
     def __init__(self, settings: Settings, row_bytes: int) -> None:
-        rate = (settings.max_bytes_per_s or math.inf) * _PACED_PAGE_SECONDS
-        room = settings.queue_bytes // _PAGES_IN_QUEUE
-        self.target_bytes = int(min(settings.page_bytes or _PAGE_BYTES, room, rate))
+        self._bounds = PageBounds.of(settings)
         self.row_bytes = float(row_bytes)
-        self._most_rows = min(
-            _MOST_ROWS, (settings.max_rows_per_s or math.inf) * _PACED_PAGE_SECONDS
-        )
         # A narrow selection from fat rows is cheap to send and slow to read, so start small.
         self._timely_rows = math.inf if settings.page_bytes else float(_FIRST_ROWS)
-        self._safe_rows = math.inf
-        self._largest_reply = max(min(settings.queue_bytes // 4, 4 * self.target_bytes), 1 << 20)
 
     @property
     def rows(self) -> int:
-        fitting = self.target_bytes / self.row_bytes
-        return max(1, int(min(fitting, self._most_rows, self._timely_rows, self._safe_rows)))
+        fitting = self._bounds.target_bytes / self.row_bytes
+        return max(1, int(min(fitting, self._bounds.max_rows, self._timely_rows)))
 
     @property
     def expected_bytes(self) -> int:
@@ -47,7 +58,7 @@ class PageSize:
 
     def max_bytes(self, page_rows: int) -> int:
         """A larger reply is dropped, and asked for again with fewer rows."""
-        return MAX_FRAME_BYTES if page_rows == 1 else min(self._largest_reply, MAX_FRAME_BYTES)
+        return MAX_FRAME_BYTES if page_rows == 1 else self._bounds.max_bytes
 
     def observe(self, row_count: int, size: int, server_seconds: float) -> None:
         if not row_count:
@@ -55,17 +66,12 @@ class PageSize:
         # Larger rows are believed at once and smaller ones by degrees, as a huge page costs more.
         seen = size / row_count
         self.row_bytes = max(seen, (3 * self.row_bytes + seen) / 4)
-        self._safe_rows *= 1.02
         if self._timely_rows < math.inf:
             timely = row_count * min(_PAGE_SECONDS / max(server_seconds, 1e-6), 4)
             if server_seconds > _PAGE_SECONDS:
                 self._timely_rows = max(timely, self._timely_rows / 2, 1)
             else:
                 self._timely_rows = max(timely, self._timely_rows)
-
-    def shrink_to(self, page_rows: int) -> None:
-        """A larger page has failed. Later ones grow back slowly."""
-        self._safe_rows = min(self._safe_rows, page_rows)
 
 
 class Concurrency:

@@ -1,17 +1,25 @@
 """Which failures are worth another attempt, how long to wait, and what to say on giving up."""
 
+import errno
 import random
-import re
 import time
 from enum import Flag, auto
 
 from fastcass._cql.frames import ReplyTooLargeError
 from fastcass._cql.messages import ErrorCode, ServerError
+from fastcass._engine import refusals
 from fastcass._settings import spellings
 from fastcass.errors import AuthenticationError, ClusterError, Error
 
 FAILURES = (ServerError, OSError, ReplyTooLargeError)
 Failure = ServerError | OSError | ReplyTooLargeError
+
+MORE_DESCRIPTORS = (
+    "This process has no free file descriptor for a connection. Raise its limit with `ulimit -n`, "
+    "or close loaders and files that are no longer needed."
+)
+
+SHRINK_FACTOR = 4  # After a failure, a page has this many times fewer rows.
 
 _BUDGET_IN_TIMEOUTS = 3  # A minute by default, which lets a node restart.
 _FEWEST_ATTEMPTS = 3
@@ -22,6 +30,14 @@ _jitter = random.Random()  # The module's generator is the user's, who may have 
 
 class UnreadableError(ClusterError):
     """The rows themselves make the server fail, so it fails the same way every time."""
+
+
+class RowTooLargeError(ClusterError):
+    """A single row is larger than any reply may be."""
+
+
+class RequestLostError(ConnectionError):
+    """The connection broke after the request was sent, so the request may be what broke it."""
 
 
 class Remedy(Flag):
@@ -36,7 +52,7 @@ class Remedy(Flag):
 _ELSEWHERE = Remedy.WAIT | Remedy.REST_NODE
 _GENTLER = Remedy.WAIT | Remedy.FEWER_ROWS | Remedy.FEWER_PAGES
 _REMEDIES: dict[int, Remedy] = {
-    ErrorCode.SERVER_ERROR: _ELSEWHERE,
+    ErrorCode.SERVER_ERROR: _ELSEWHERE | Remedy.FEWER_ROWS,  # It may have run out of memory.
     ErrorCode.UNAVAILABLE: _ELSEWHERE,
     ErrorCode.BOOTSTRAPPING: _ELSEWHERE,
     ErrorCode.UNPREPARED: _ELSEWHERE,
@@ -51,21 +67,17 @@ _REMEDIES: dict[int, Remedy] = {
 def remedy_for(failure: Failure) -> Remedy:
     if isinstance(failure, ReplyTooLargeError):
         return Remedy.FEWER_ROWS
+    if isinstance(failure, TimeoutError | RequestLostError):
+        return _ELSEWHERE | _GENTLER  # What may have killed one node must not kill the next.
     if isinstance(failure, OSError):
-        return _ELSEWHERE | _GENTLER if isinstance(failure, TimeoutError) else _ELSEWHERE
-    if is_passing_denial(failure):
+        return _ELSEWHERE
+    if refusals.is_transient_denial(failure):
         return Remedy.WAIT
-    if failure.code == ErrorCode.INVALID and "page size" in failure.message:  # A guardrail.
+    if refusals.is_page_size_guardrail(failure):
         return Remedy.FEWER_ROWS
-    if failure.code == 0x2300 and "rate limit" in failure.message.lower():  # ScyllaDB's.
+    if refusals.is_rate_limit(failure):
         return Remedy.WAIT | Remedy.FEWER_PAGES
     return _REMEDIES.get(failure.code, Remedy.NONE)
-
-
-def is_passing_denial(error: ServerError) -> bool:
-    """The server says "denied" also when it merely failed to read its own table of roles."""
-    denied = error.code in (ErrorCode.UNAUTHORIZED, ErrorCode.BAD_CREDENTIALS)
-    return denied and bool(re.search(r"^Unable to perform|timed out", error.message))
 
 
 class Budget:
@@ -94,15 +106,22 @@ class Budget:
 
 
 def fewer_rows(page_rows: int, failure: Failure) -> int:
-    """A reply's size does not tell how many rows it held, so a huge one is cut by more."""
+    """The size of the page to ask for after one of `page_rows` has failed."""
+    if isinstance(failure, ServerError) and (allowed := refusals.max_page_rows(failure)):
+        return max(1, min(allowed, page_rows - 1))
+    # A reply's size does not tell how many rows it held, so a huge one is cut by more.
     excess = failure.size // failure.limit if isinstance(failure, ReplyTooLargeError) else 1
-    return max(1, page_rows // (4 * excess))
+    return max(1, page_rows // (SHRINK_FACTOR * excess))
 
 
 def describe(failure: BaseException) -> str:
     if isinstance(failure, ConnectionRefusedError):
         return "the connection was refused"
     return str(failure).rstrip(".") or type(failure).__name__
+
+
+def lacks_descriptors(failure: BaseException) -> bool:
+    return isinstance(failure, OSError) and failure.errno in (errno.EMFILE, errno.ENFILE)
 
 
 def give_up(
@@ -112,7 +131,9 @@ def give_up(
     message = f"Could not {task}{tries} on {node}: {describe(failure)}."
     code = failure.code if isinstance(failure, ServerError) else None
     if isinstance(failure, ReplyTooLargeError):
-        return ClusterError(f"{message} That is a single row: leave its largest column out.")
+        return RowTooLargeError(f"{message} That is a single row: leave its largest column out.")
+    if lacks_descriptors(failure):
+        return ClusterError(f"{message} {MORE_DESCRIPTORS}")
     if code == ErrorCode.READ_FAILURE:
         return UnreadableError(
             f"{message} Even a page of one row fails. The usual cause is more tombstones in a row "
@@ -128,6 +149,11 @@ def give_up(
         return ClusterError(
             f"{message} Check the node's health and its log. If it is only slow, raise "
             f"{spellings('request_timeout')}, or lower {spellings('concurrency')}."
+        )
+    if code == ErrorCode.UNAUTHORIZED and refusals.needs_select_masked(str(failure)):
+        return AuthenticationError(
+            f"{message} Rows are found by their key, which is masked. Grant the role "
+            "SELECT_MASKED on the table, or UNMASK to let it see the key's values too."
         )
     if code == ErrorCode.UNAUTHORIZED:
         return AuthenticationError(f"{message} Grant the role {permission} on the table.")

@@ -7,11 +7,12 @@ import time
 import uuid
 from collections.abc import Collection, Iterable
 
+from fastcass._cql.messages import ServerError
 from fastcass._cql.wire import MalformedReplyError
 from fastcass._engine.access import Access, Endpoint
 from fastcass._engine.catalog import Host, Topology, read_host_id, read_topology
 from fastcass._engine.node import Node
-from fastcass._engine.retry import FAILURES, describe
+from fastcass._engine.retry import FAILURES, MORE_DESCRIPTORS, describe, lacks_descriptors
 from fastcass._pool import Pool
 from fastcass._settings import Settings, spellings
 from fastcass.errors import ClusterError, Error
@@ -134,7 +135,11 @@ def _nobody_answered(failures: dict[Endpoint, BaseException], access: Access) ->
     causes = ", ".join(
         f"{endpoint} ({describe(failure)})" for endpoint, failure in failures.items()
     )
-    if any(isinstance(failure, ssl.SSLCertVerificationError) for failure in failures.values()):
+    if any(map(lacks_descriptors, failures.values())):
+        remedy = MORE_DESCRIPTORS
+    elif any(isinstance(failure, ServerError) for failure in failures.values()):
+        return ClusterError(f"The first request was refused by {causes}. Check the node's log.")
+    elif any(isinstance(failure, ssl.SSLCertVerificationError) for failure in failures.values()):
         remedy = (
             f"Set {spellings('tls_ca_file')} to the authority that signed the node's certificate, "
             f"and use a host that it names, or set {spellings('tls_server_name')} to that name."

@@ -48,11 +48,11 @@ class Runner:
         coroutine.close()
         raise StoppedError(_CLOSED)
 
-    def wait(self, future: Future[T]) -> T:
+    def wait(self, future: Future[T], timeout: float | None = None) -> T:
         if self._pid != os.getpid():
             raise StoppedError(FORKED)
         try:
-            return future.result()
+            return future.result(timeout)
         except CancelledError:
             raise StoppedError(_CLOSED) from None
         finally:

@@ -156,7 +156,7 @@ class Scan(Generic[Tag]):
         try:
             rows = _NO_ROWS
             if read.query:
-                rows = await self._client.fetch_paced(
+                rows = await self._client.fetch(
                     read.query, read.most_rows, read.paging_state, self._traffic, self._pace
                 )
         except Exception as error:

@@ -48,6 +48,7 @@ class _Query(NamedTuple):
 class Stream:
     def __init__(self, source: Source, options: Options, progress: Progress) -> None:
         self._source, self._options, self._progress = source, options, progress
+        self._density = source.density  # The plan rests on this one, whatever is found later.
         self._filling = source.cache and source.cache.filling(source.findings.dump())
         progress.meter.cache_age = self._filling.manifest.age if self._filling else None
         self._start = self._starting_position()
@@ -135,36 +136,40 @@ class Stream:
         )
 
     def _windows(self, runs: Sequence[Run], *, padding: bool) -> Generator[Window, None, None]:
-        if not runs:
-            return
+        while runs:
+            with closing(self._cut(runs, padding=padding)) as windows:
+                runs = ()
+                for window in windows:
+                    if window.run.digest and window.run.digest != window.digest:
+                        self._rows_have_changed(window)
+                        runs = window.runs_from_known_row()
+                        break
+                    if not padding and not window.run.given:  # A begun window has been counted.
+                        self._progress.meter.skipped_rows += window.skipped_rows
+                    if len(window.rows):
+                        yield window
+
+    def _cut(self, runs: Sequence[Run], *, padding: bool) -> Generator[Window, None, None]:
         whole = len(runs) == 1 and not runs[0].first_row and not runs[0].digest
         in_order = self._options.in_order or not whole or runs[0].stop_row is not None
         columns, required = self._source.column_count, self._source.layout.required
         with closing(self._pages(runs, in_order=in_order)) as pages:
             if in_order:
-                windows = cut_windows(runs, pages, columns, padding, required)
+                yield from cut_windows(runs, pages, columns, padding, required)
             else:
-                windows = cut_windows_as_they_come(runs[0], pages, columns, padding, required)
-            for window in windows:
-                if window.run.digest and window.run.digest != window.digest:
-                    self._rows_have_changed(window)
-                if not padding and not window.run.given:  # A begun window has been counted.
-                    self._progress.meter.skipped_rows += window.skipped_rows
-                if len(window.rows):
-                    yield window
+                yield from cut_windows_as_they_come(runs[0], pages, columns, padding, required)
 
     def _rows_have_changed(self, window: Window) -> None:
         finding = (
-            f"Rows of {self._source.table.name} have changed since the state was saved, in the "
-            f"window from which {window.run.given:,} rows had been delivered"
+            f"Rows of {self._source.table.name} have changed since the state was saved, in or "
+            f"before the window from which {window.run.given:,} rows had been delivered"
         )
         if self._progress.strict:
             raise StateError(
                 f"{finding}, so it cannot resume exactly. load_state_dict(state, strict=False) "
-                "goes on from the start of that window, which repeats those rows."
+                "goes on from before that window, which repeats rows and loses none."
             )
-        warnings.warn(f"{finding}. The epoch goes on from that window's start.", stacklevel=1)
-        window.run = window.run._replace(given=0)
+        warnings.warn(f"{finding}. The epoch goes on from before that window.", stacklevel=1)
 
     def _pages(self, runs: Sequence[Run], *, in_order: bool) -> Generator[SlicePage, None, None]:
         cells = [self._cells(run.shard) for run in runs]
@@ -192,7 +197,11 @@ class Stream:
 
     def _extent(self, shard: Shard) -> Extent:
         source, ranges = self._source, range_count(self._options.sharding)
-        return extent_of(self._cells(shard), ranges, source.ring.size, source.density)
+        options, cells = self._options, self._cells(shard)
+        # Slices are shuffled, rotated, and interleave the cells. Otherwise any cut gives one order.
+        cut_decides_order = options.shuffle or options.steps_per_epoch or len(cells) > 1
+        density = self._density if cut_decides_order else self._density.typical
+        return extent_of(cells, ranges, source.ring.size, density)
 
     def _cells(self, shard: Shard) -> list[Cell]:
         return cells_of(shard, self._options.sharding, self._source.arc)

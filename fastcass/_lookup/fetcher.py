@@ -5,7 +5,6 @@ many small rows as a query for each key.
 """
 
 import asyncio
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -17,6 +16,7 @@ from fastcass._engine.catalog import Host
 from fastcass._engine.client import Client, Query
 from fastcass._engine.node import Statement
 from fastcass._engine.pacing import Pace
+from fastcass._engine.refusals import lists_too_many_keys
 from fastcass._engine.traffic import Traffic
 from fastcass._keys import routing_key
 from fastcass._lookup.keys import Key
@@ -27,8 +27,6 @@ Found = tuple[Key, ResultRows]  # A page, and all but the last column of its row
 
 _MOST_KEYS, _REPLY_BYTES = 64, 1 << 20
 _QUERIES_FOR_EACH_PAGE = 4  # A look-up is far less work than a scan's page.
-# How Cassandra's guardrails and ScyllaDB refuse a long list.
-_TOO_MANY_KEYS = re.compile(r"partition.key|cartesian|IN restriction", re.IGNORECASE)
 
 
 class Fetcher:
@@ -85,7 +83,7 @@ class Fetcher:
         try:
             return await self._pages(keys, replicas)
         except ClusterError as error:
-            if len(keys) == 1 or not _TOO_MANY_KEYS.search(str(error)):
+            if len(keys) == 1 or not lists_too_many_keys(str(error)):
                 raise
         half = len(keys) // 2
         self._most_keys = min(self._most_keys, half)
@@ -99,7 +97,7 @@ class Fetcher:
         pages, left, paging_state = [], len(keys), None
         async with self._slots:
             while True:
-                page = await self._client.fetch_paced(
+                page = await self._client.fetch(
                     query, left, paging_state, self._traffic, self._pace
                 )
                 pages.append((prefix, page))

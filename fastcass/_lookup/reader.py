@@ -20,14 +20,15 @@ from fastcass._feed import Feed
 from fastcass._findings import Findings
 from fastcass._locks import Lock
 from fastcass._lookup.fetcher import Fetcher, Found
-from fastcass._lookup.keys import Key, KeyPlan, given_keys, scanned_keys
+from fastcass._lookup.keys import Key, KeyPlan, Keys, given_keys, scanned_keys
 from fastcass._source import Source, describe_key
-from fastcass.errors import ConfigError, DataError
+from fastcass.errors import AuthenticationError, ConfigError, DataError
 
 if TYPE_CHECKING:
     from fastcass._table import Table
 
 _KEYS_IN_BATCH = 1 << 16
+_KEYS_COMPARED = 4096
 
 
 class _Started(NamedTuple):
@@ -65,6 +66,7 @@ class Reader:
         if keys is None:
             with closing(Feed(table, Options(_KEYS_IN_BATCH), self.settings, KeyPlan)) as feed:
                 self.keys = scanned_keys(feed.batches(NumpySlabs()), len(names), table.name)
+            _refuse_masked(self.keys, table.name)
         else:
             self.keys = given_keys(keys, self._key_columns)
 
@@ -84,6 +86,7 @@ class Reader:
     ) -> Generator[Decoded, None, None]:
         """While one batch is in use, the next `ahead` are fetched."""
         started: deque[_Started] = deque()
+        self._forget_if_replaced()
         try:
             for indices in batches:
                 started.append(self._start(indices))
@@ -95,6 +98,14 @@ class Reader:
             for unused in started:
                 if unused.source.alive:
                     unused.pages.cancel()
+
+    def _forget_if_replaced(self) -> None:
+        """If the table has another id or comment, the next look-up learns it anew."""
+        opened = self._open
+        if opened and opened[0].alive:
+            source = opened[0]
+            if not source.runner.run(source.client.table_is_unchanged()):
+                self._findings, self._open = Findings(), None
 
     def _connect(self) -> tuple[Source, Fetcher]:
         with self._connecting:
@@ -138,3 +149,13 @@ class Reader:
 
     def _describe(self, key: Key) -> str:
         return describe_key(self._key_columns, key)
+
+
+def _refuse_masked(keys: Keys, table: str) -> None:
+    """Primary keys differ, unless a mask hides them. Many indices would then give one row."""
+    first = keys.take(range(min(len(keys), _KEYS_COMPARED)))
+    if len(set(first)) < len(first):
+        raise AuthenticationError(
+            f"The key of {table} is masked for this role, so rows cannot be looked up by it. Grant "
+            "the role UNMASK on the table, or scan it with fastcass.torch.DataLoader(table)."
+        )

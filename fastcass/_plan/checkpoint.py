@@ -17,6 +17,8 @@ FORMAT = 1
 
 Json = dict[str, Any]
 
+_OPTIONAL_READS = ("where_literals",)  # Compared only if the state has them. The first had none.
+
 
 class Checkpoint(NamedTuple):
     epoch: int
@@ -81,7 +83,7 @@ def _load_one(state: Any, reads: Json) -> Checkpoint:
     differences = [
         f"{name} is {state['reads'].get(name)!r} in the state and {own!r} here"
         for name, own in reads.items()
-        if state["reads"].get(name) != own
+        if state["reads"].get(name, own if name in _OPTIONAL_READS else None) != own
     ]
     if differences:
         raise StateError(

@@ -4,7 +4,9 @@ A range is `(start, end]` and never empty or wrapping: the server reads a wrappi
 rows and `(MIN, MIN]` as all of them, both without an error.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -39,3 +41,12 @@ class Arc:
         """One of `count` equal parts. They nest: part i of n is parts i*k to i*k+k-1 of n*k."""
         size = self.size
         return self.between(size * index // count, size * (index + 1) // count)
+
+    def growing_ranges(self) -> Iterator[TokenRange]:
+        """The arc from its start, for a sample: first a 64th, then up to an 8th, a half and all.
+
+        Each request then reaches further only because those before it have found few rows.
+        """
+        size = self.size
+        for start, end in pairwise([0, size // 64, size // 8, size // 2, size]):
+            yield from self.between(start, end).ranges

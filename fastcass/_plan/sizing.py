@@ -26,10 +26,31 @@ class Density(NamedTuple):
     partitions: int
     rows_per_partition: int
     row_bytes: int
+    # Set where one outlier, a very wide partition or a very large row, has inflated the figures.
+    # Shuffled orders were released with those, so only plans that keep their order may use this.
+    without_outlier: "Density | None" = None
 
     @classmethod
-    def rounded(cls, *estimates: Fraction | int) -> "Density":
-        return cls(*map(nearest_power_of_two, estimates))
+    def rounded(
+        cls, partitions: Fraction | int, rows_per_partition: Fraction | int, row_bytes: Fraction
+    ) -> "Density":
+        return cls(
+            partitions=nearest_power_of_two(partitions),
+            rows_per_partition=nearest_power_of_two(rows_per_partition),
+            row_bytes=nearest_power_of_two(row_bytes),
+        )
+
+    @property
+    def typical(self) -> "Density":
+        return self.without_outlier or self
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.row_bytes
+
+    @property
+    def rows(self) -> int:
+        return self.partitions * self.rows_per_partition
 
 
 class Extent(NamedTuple):

@@ -1,7 +1,6 @@
 """A small sample of a table, and the `Column` options under which its rows can be read."""
 
 from collections.abc import Sequence
-from contextlib import aclosing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,13 +124,9 @@ async def _sample_rows(source: Source) -> list[list[bytes | None]]:
     each = max(min(_MOST_ROWS, _MOST_BYTES // source.density.row_bytes) // _PLACES, 1)
     sample: list[list[bytes | None]] = []
     for place in range(_PLACES):
-        ranges, enough = source.arc.part(place, _PLACES).ranges, len(sample) + each
+        ranges = source.arc.part(place, _PLACES).ranges
         queries = await source.selection.other_columns(source.plan.names, ranges)
-        async with aclosing(source.client.rows(queries, each)) as rows:
-            async for row in rows:
-                sample.append([None if cell is None else bytes(cell) for cell in row])
-                if len(sample) == enough:
-                    break
+        sample += await source.client.first_rows(queries, each)
     return sample
 
 

@@ -1,14 +1,19 @@
 """Throwaway certificates for tests of TLS."""
 
+import ssl
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from fastcass.local import ServerTLS
 
 SERVER_NAME = "node.test"
+_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,30 @@ def _write(leaf: trustme.LeafCert, cert_file: Path, key_file: Path) -> None:
     leaf.cert_chain_pems[0].write_to_path(cert_file)
     # Cassandra reads only PKCS#8, which is not what trustme writes.
     key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), password=None)
-    key_file.write_bytes(
-        key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
+    key_file.write_bytes(_pkcs8(key))
+
+
+def bare_authority(folder: Path) -> tuple[Path, ssl.SSLContext]:
+    """A CA without the key usage that RFC 5280 asks for, and a server's context for 127.0.0.1.
+
+    `openssl req -new -x509` makes such a CA.
+    """
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=bare")
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - _DAY, now + _DAY)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = certificate.public_bytes(serialization.Encoding.PEM)
+    (folder / "ca.pem").write_bytes(pem)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA.from_pem(pem, _pkcs8(key)).issue_cert("127.0.0.1").configure_cert(context)
+    return folder / "ca.pem", context
+
+
+def _pkcs8(key) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

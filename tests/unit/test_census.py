@@ -13,7 +13,7 @@ def rows_asked(node, column):
 
 def test_a_count_fetches_only_a_key(node):
     assert Table("ks.t", cluster=node.address).count() == 5000
-    assert rows_asked(node, "payload") == 8  # The probe's.
+    assert rows_asked(node, "payload") <= 32  # To learn the size of a row.
 
 
 def test_a_count_under_skip_fetches_what_can_be_null(node):

@@ -37,7 +37,7 @@ def test_samples_and_a_dropped_tail(ids):
 
 def test_a_later_epoch_neither_connects_nor_probes(node, ids):
     loader = fastcass.Loader(ids, 100, concurrency=1)
-    list(loader)
+    list(loader), list(loader)  # The check at the start of the second may take a connection.
     accepted = node.accepted
     node.requests.clear()
     list(loader)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from cassandra.auth import AuthProvider
 
 import fastcass
 from fastcass import Loader
@@ -230,3 +231,16 @@ def test_a_copy_takes_its_values_and_four_bytes_for_each_cell(node, tmp_path):
     list(Loader(fastcass.Table("ks.t", cluster=node.address), 100, cache=tmp_path))
     size = sum(piece.stat().st_size for piece in pieces(tmp_path))
     assert size == pytest.approx(5000 * (4 + 4 + 4 + 8), rel=0.01)
+
+
+def test_a_login_that_names_no_role_is_given_no_cached_rows(ids, tmp_path):
+    class Ticket(AuthProvider):
+        pass
+
+    def cached_rows(**login):
+        list(loader := Loader(ids, 100, cache=tmp_path, auth_provider=Ticket(), **login))
+        return loader.stats.cached_rows
+
+    with pytest.warns(UserWarning, match="cache= is not used.*Ticket.*username="):
+        assert [cached_rows(), cached_rows()] == [0, 0]
+    assert [cached_rows(username=role) for role in ("ann", "bob", "ann")] == [0, 0, 5000]

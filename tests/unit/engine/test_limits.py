@@ -35,8 +35,10 @@ def test_five_thousand_empty_pages_and_then_one_row():
     with ScriptedNode(ScriptedTable.counting(1)) as node:
         loader = fastcass.Loader(fastcass.Table("ks.t", "id", cluster=node.address), 10)
         list(loader)
-        turns = count()
-        node.script = lambda request: node.page(request, 1 if next(turns) in (3, 5004) else 0)
+        turns, scan = count(), [(-(2**63)).to_bytes(8, signed=True), b"\x7f" + b"\xff" * 7]
+        node.script = lambda request: (
+            request.values == scan and node.page(request, 1 if next(turns) in (3, 5004) else 0)
+        )
         assert flat(loader) == [0]
         assert loader.stats.pages == 5005
 
@@ -148,3 +150,22 @@ def test_damage_anywhere_in_any_reply_gives_rows_or_an_error_of_ours(node, ids):
         except fastcass.Error:
             errors += 1
     assert errors > 50
+
+
+def test_a_process_without_free_descriptors_is_told_so(node):
+    program = """
+        import os, resource, sys, fastcass
+        table = fastcass.Table("ks.t", "id", cluster=sys.argv[1])
+        table.read()
+        # The engine's loop takes two.
+        room = len(os.listdir("/dev/fd")) - 1 + 2
+        resource.setrlimit(resource.RLIMIT_NOFILE, (room, room))
+        try:
+            table.read()
+        except fastcass.Error as error:
+            print(error)
+    """
+    with start_python(program, node.address) as child:
+        message = child.stdout.read()
+    assert "no free file descriptor" in message
+    assert "TLS" not in message

@@ -1,18 +1,23 @@
 """What is known of Astra, ScyllaDB and Amazon Keyspaces, played by scripted endpoints."""
 
 import json
+import re
 import ssl
 import threading
 import zipfile
 from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import trustme
 
 import fastcass
-from fastcass.errors import ClusterError
-from tests.support.scripted import ScriptedNode, ScriptedTable, error
+from fastcass.errors import ClusterError, ConfigError
+from tests.support.certificates import bare_authority
+from tests.support.encoding import RESULT, int32, rows_body
+from tests.support.epochs import flat
+from tests.support.scripted import Answer, ScriptedNode, ScriptedTable, error
 
 ALL = list(range(5000))
 
@@ -113,3 +118,65 @@ def test_a_server_without_distinct_is_probed_by_its_rows(node, ids):
     node._system_table, node._answer = clustered, without_distinct
     assert ids.read().tolist() == ALL
     assert refused
+
+
+def refusing(node, words, refusal):
+    """Make `node` refuse to prepare statements that hold `words`."""
+    answer = node._answer
+    node._answer = lambda opcode, body, *rest: (
+        refusal if re.search(words, body) else answer(opcode, body, *rest)
+    )
+
+
+def test_a_server_that_selects_no_literals_is_asked_which_keys_it_has(node):
+    present = [5, 70]
+
+    def by_key(request):
+        if "token(" in request.text:
+            return None
+        keys = [int.from_bytes(value) for value in request.values] or present
+        return Answer(RESULT, rows_body([("id", "int")], [[int32(key)] for key in keys]))
+
+    refusing(node, rb"SELECT \(int\)", error(0x2000, "no viable alternative at input '('"))
+    node.script = by_key
+    table = fastcass.Table("ks.t", "id", where="id IN (5, 70, 900)", cluster=node.address)
+    loader = fastcass.Loader(table, 10)
+    assert sorted(flat(loader)) == [5, 70]
+    present.append(900)
+    assert sorted(flat(loader)) == [5, 70, 900]
+
+
+@pytest.mark.parametrize(
+    ("table", "options"),
+    [({"where": "id > 5"}, {}), ({}, {"sharding": fastcass.RangeShards("id", [5])})],
+    ids=["where", "sharding"],
+)
+def test_a_server_that_mixes_no_token_with_its_key_gets_a_remedy(node, ids, table, options):
+    words = 'Columns "id" cannot be restricted by both a normal relation and a token relation'
+    refusing(node, rb'AND "?id"? [<>]', error(0x2200, words))
+    loader = fastcass.Loader(replace(ids, allow_filtering=True, **table), 10, **options)
+    with pytest.raises(ConfigError, match=r"partition key \(id\).*= or IN.*Shard by hash"):
+        list(loader)
+
+
+def test_a_ca_from_plain_openssl_is_trusted_also_under_the_defaults_of_python_3_13(
+    tmp_path, monkeypatch
+):
+    def strict_context(usual=ssl.create_default_context, **options):
+        context = usual(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    ca_file, context = bare_authority(tmp_path)
+    with ScriptedNode(ScriptedTable.counting(5000), tls=context) as node:
+        table = fastcass.Table("ks.t", "id", cluster=node.address)
+        assert table.read(tls_ca_file=ca_file).tolist() == ALL
+        with pytest.raises(ClusterError, match="not valid for"):
+            table.read(tls_ca_file=ca_file, tls_server_name="other.test")
+
+
+def test_hosts_beside_a_tables_bundle_are_refused(ids, tmp_path):
+    table = replace(ids, cluster=fastcass.ClusterConfig(secure_connect_bundle=tmp_path / "b.zip"))
+    with pytest.raises(ConfigError, match=r"hosts= cannot be used.*secure_connect_bundle"):
+        fastcass.Loader(table, 10, hosts="127.0.0.1")

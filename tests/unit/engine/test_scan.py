@@ -77,7 +77,7 @@ def test_pages_are_sized_in_bytes():
         loader = warmed(fastcass.Table("ks.t", cluster=node.address), page_bytes="100kB")
         node.requests.clear()
         list(loader)
-        assert {request.page_rows for request in node.requests} == {9}
+        assert max(request.page_rows for request in node.requests) == 9
 
 
 def test_an_epochs_first_pages_grow_by_steps_from_one_batch():

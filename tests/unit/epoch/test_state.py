@@ -204,3 +204,15 @@ def test_a_state_resumes_on_a_ring_that_has_changed(node, ids):
         changed = resumed(Loader(ids, 10), state)
         assert flat(changed) == ALL[200:]
     assert same.stats.bytes < changed.stats.bytes == 8 * 5000
+
+
+def test_spacing_in_where_matters_only_inside_quotes(ids):
+    def loader(where):
+        return Loader(dataclasses.replace(ids, where=where), 10)
+
+    state = saved(loader("payload = 'a b'"))
+    assert saved(resumed(loader("payload  =\n'a b'"), state)) == state
+    with pytest.raises(StateError, match="where_literals"):
+        loader("payload = 'a  b'").load_state_dict(state)
+    del state["reads"]["where_literals"]  # As the first release wrote it, for either text.
+    assert saved(resumed(loader("payload = 'a  b'"), state | {"epoch": 3}))["epoch"] == 3

@@ -92,8 +92,9 @@ def test_under_torchs_loader_each_worker_batches_its_own_part(ids):
 def test_it_reads_only_from_first_use_until_the_loop_is_left(node, ids, loader):
     batches, release = loader(ids, 10, concurrency=1, page_bytes=400), threading.Event()
     assert node.accepted == 0
-    node.script = lambda request: len(node.requests) > 10 and not release.wait(20)
     for _ in batches:
+        node.script = lambda request: not release.wait(20)
+        asked = settled(lambda: len(node.requests))
         break
     release.set()
-    assert settled(lambda: len(node.requests)) <= 12  # The table has 100 pages.
+    assert settled(lambda: len(node.requests)) == asked < 100  # The table has 100 pages.

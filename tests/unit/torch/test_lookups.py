@@ -10,7 +10,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from fastcass.torch import CassandraDataset, DataLoader
 from tests.support import encoding
 from tests.support.epochs import flat, listed, resumed
-from tests.support.scripted import Answer
+from tests.support.scripted import Answer, error
 from tests.support.waiting import eventually, settled
 
 
@@ -86,3 +86,14 @@ def test_asking_for_what_only_a_scan_has_names_the_cause_and_the_remedy(dataset,
             getattr(DataLoader(source, 10), name)
     with pytest.raises(AttributeError, match=f"has no attribute '{name}'"):
         getattr(DataLoader(range(10)), name)
+
+
+def test_astras_limit_of_20_keys_is_obeyed(node, dataset, asked):
+    def guarded(request, look_up=node.script):
+        keys = int.from_bytes(request.values[0][:4]) if " IN " in request.text else 0
+        words = f"it selects {keys} partitions keys - more than the maximum allowed 20"
+        return error(0x2200, words) if keys > 20 else look_up(request)
+
+    node.script = guarded
+    assert dataset.__getitems__(range(64)) == list(range(64))
+    assert max(map(len, asked)) == 16

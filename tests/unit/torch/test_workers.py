@@ -174,6 +174,6 @@ def test_each_worker_is_given_prefetch_factor_batches_ahead(ids, factor, ahead):
 
 def test_workers_open_no_connection(node, ids):
     loader = DataLoader(ids, 500, num_workers=2, batch_transform=abs, concurrency=1)
-    list(loader)
+    list(loader), list(loader)  # The check at the start of the second may take a connection.
     accepted = node.accepted
     assert (len(list(loader)), node.accepted) == (10, accepted)  # These workers are new ones.
