@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcass._batch.bfloat16 import to_bfloat16
 from fastcass._batch.forms import UUIDS, refusal
 from fastcass._cql.messages import ColumnSpec
 
@@ -17,11 +18,15 @@ def constant_row(
     try:
         given = np.asarray(value)
         with np.errstate(over="raise", invalid="raise"):
-            row = given.astype("float32" if dtype == "bfloat16" else dtype)
+            row = given.astype("float64" if dtype == "bfloat16" else dtype)
         if row.dtype.kind not in "mM" and given.dtype.kind not in "biuf":
             raise ValueError("it is not a number")
         if row.dtype.kind in "biu" and not np.array_equal(row, given):
             raise ValueError("it would be altered")
+        if dtype == "bfloat16":
+            row, overflows = to_bfloat16(row)
+            if overflows.any():
+                raise ValueError("it would become infinite")
         if shape[:1] == (-1,):
             if not row.size:
                 return b""
@@ -33,7 +38,4 @@ def constant_row(
             f"{option}={value!r} does not fit rows of {dtype} with shape {shape} ({error}). "
             f"Change {option}= or dtype=.",
         ) from None
-    if dtype == "bfloat16":
-        bits = row.view("uint32")
-        row = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("uint16")
     return row.tobytes()

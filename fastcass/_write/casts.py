@@ -2,19 +2,14 @@
 
 import numpy as np
 
+from fastcass._batch.bfloat16 import to_bfloat16
 from fastcass._write.series import Array, UnfitError
 
 
 def cast(values: Array, dtype: str) -> Array:
     """bfloat16 comes as its bits."""
     if dtype == "bfloat16":
-        wide = cast(values, "float32")
-        bits = wide.view(np.uint32)
-        rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        overflows = (rounded & 0x7FFF == 0x7F80) & np.isfinite(wide)
-        _refuse(values, overflows if values.dtype.kind == "f" else bits & 0xFFFF != 0, dtype)
-        nans = bits >> 16 | np.where(bits & 0x7F0000, np.uint32(0), np.uint32(0x40))
-        return np.where(np.isnan(wide), nans, rounded).astype(np.uint16)
+        return _bfloat16(values)
     source, target = values.dtype, np.dtype(dtype)
     if source.name == target.name:
         return values.astype(target, copy=False)
@@ -34,6 +29,14 @@ def cast(values: Array, dtype: str) -> Array:
             altered = (converted.astype(source) != values) | ((converted < 0) != (values < 0))
     _refuse(values, altered, target.name)
     return converted.astype(target, copy=False)
+
+
+def _bfloat16(values: Array) -> Array:
+    is_float = values.dtype.kind == "f"
+    wide = values if is_float else cast(values, "float32")
+    bits, overflows = to_bfloat16(wide)
+    _refuse(values, overflows if is_float else wide.view(np.uint32) & 0xFFFF != 0, "bfloat16")
+    return bits
 
 
 def _refuse(values: Array, altered: Array, dtype: str) -> None:
