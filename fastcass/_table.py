@@ -1,6 +1,6 @@
 """What to read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -10,6 +10,7 @@ from fastcass._cluster import as_cluster_config
 from fastcass._columns import Columns, checked_columns
 from fastcass._cql.conditions import clean_where
 from fastcass._cql.statements import TableName
+from fastcass._cql.values import checked_params
 from fastcass._epoch.options import Options
 from fastcass._extras import needs_extra
 from fastcass._feed import Feed
@@ -56,16 +57,11 @@ class Table:
     def __post_init__(self) -> None:
         if not isinstance(self.where, str | None):
             raise ConfigError(f"where={self.where!r} is not valid: give CQL, as in 'day = ?'.")
-        if isinstance(self.params, str | bytes | Mapping) or not isinstance(self.params, Iterable):
-            raise ConfigError(
-                f"params is a {type(self.params).__name__}: give a list with one value for each ?, "
-                "even if there is only one."
-            )
         checked = {
             "name": str(TableName.parse(self.name)),
             "columns": checked_columns(self.columns),
             "where": clean_where(self.where or "") or None,
-            "params": tuple(self.params),
+            "params": checked_params(self.params),
             "cluster": as_cluster_config(self.cluster),
         }
         for name, value in checked.items():

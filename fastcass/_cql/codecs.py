@@ -5,6 +5,8 @@ replace the one that the user's own session relies on.
 """
 
 import copyreg
+import datetime
+import struct
 from collections import namedtuple
 from functools import lru_cache
 from typing import Any
@@ -15,6 +17,15 @@ from fastcass._cql.cells import vector_elements
 from fastcass._cql.types import CONTAINER_CLASSES, SCALARS, CqlType
 
 _SMALL_SET = 256
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+class _Timestamp(cqltypes.DateType):  # type: ignore[misc]
+    """The driver's goes by way of a float, which is some microseconds off far from 1970."""
+
+    @staticmethod
+    def deserialize(data: bytes, version: int) -> datetime.datetime:
+        return _EPOCH + datetime.timedelta(milliseconds=struct.unpack(">q", data)[0])
 
 
 class _ContainerCodec(cqltypes.CassandraTypeType):  # type: ignore[misc]
@@ -26,6 +37,8 @@ class _ContainerCodec(cqltypes.CassandraTypeType):  # type: ignore[misc]
 @lru_cache(maxsize=1024)
 def codec_of(cql_type: CqlType) -> Any:
     kind = cql_type.kind
+    if kind == "timestamp":
+        return _Timestamp
     if kind in SCALARS:
         return getattr(cqltypes, SCALARS[kind][1])
     if kind == "custom":

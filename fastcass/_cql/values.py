@@ -1,36 +1,48 @@
-"""Single values to and from their bytes, by cassandra-driver's codecs."""
+"""Single values to and from their bytes."""
 
 import datetime
-import uuid
-from collections.abc import Callable, Sequence
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from cassandra.util import Date, SortedSet
 
 from fastcass._cql.cells import count_values
 from fastcass._cql.codecs import codec_of
+from fastcass._cql.foreign import elements_of, is_frame, is_null, plain
 from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.serializers import serializer
 from fastcass._cql.types import CqlType
+from fastcass._cql.units import warn_of_other_units
 from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES, MalformedReplyError
 from fastcass.errors import ConfigError, DataError
 
 _PROTOCOL_VERSION = 4
 _MOST_VALUES = MAX_CELL_BYTES // 8  # Each costs a pointer at least.
 
-# The driver would take anything for these: bytes(5) is five zeros, and "no" is a true boolean.
-_REQUIRED_CLASSES: dict[str, tuple[type, ...]] = {
-    "blob": (bytes, bytearray, memoryview),
-    "boolean": (bool,),
-}
+_IN_ADVICE = "The values for `IN ?` are one of them, as in params=[values]."
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = _short.maxlong = 100
+
+
+def checked_params(params: object) -> tuple[Any, ...]:
+    """Return a table's `params` in a form that pickles, and can be encoded more than once."""
+    is_whole = isinstance(params, str | bytes | Mapping) or is_frame(params)
+    if is_whole or not isinstance(params, Iterable):
+        raise ConfigError(
+            f"params is a {type(params).__name__}: give a list with one value for each ?, "
+            "even if there is only one."
+        )
+    return tuple(map(plain, elements_of(params)))
 
 
 def encode_params(markers: Sequence[ColumnSpec], params: Sequence[object]) -> tuple[bytes, ...]:
     if len(markers) != len(params):
+        advice = f" {_IN_ADVICE}" if any(map(_is_in_list, markers)) else ""
         raise ConfigError(
             f"`where` has {len(markers)} ? marker(s), but `params` has {len(params)} value(s). "
-            "Give one value for each marker."
+            f"Give one value for each marker.{advice}"
         )
     return tuple(encode_value(*pair, "params") for pair in zip(markers, params, strict=True))
 
@@ -59,39 +71,48 @@ def _decode(cql_type: CqlType, codec: Any, data: bytes | None) -> Any:
 
 
 def encode_value(marker: ColumnSpec, param: object, argument: str) -> bytes:
-    try:
-        if param is None:
-            raise TypeError("CQL cannot compare with null")
-        return serialize(marker.type, param)
-    except Exception as error:  # The codecs raise whatever the value's own methods do.
-        raise ConfigError(
-            f"The value {param!r} for {marker.name!r} is not a valid {marker.type} ({error}). "
-            f"Pass a value of the column's type in {argument}=."
-        ) from None
+    return encode_values(marker, [plain(param)], argument)[0]
 
 
-def serialize(cql_type: CqlType, value: object) -> bytes:
-    """Raises whatever the value's own methods do."""
-    return bytes(codec_of(cql_type).serialize(_plain(cql_type, value), _PROTOCOL_VERSION))
+def encode_values(marker: ColumnSpec, values: Iterable[object], argument: str) -> list[bytes]:
+    """Encode values that are compared with a column. `argument` is where the user gave them."""
+    serialize, cells = serializer(marker.type, exact=False), []
+    for value in (values := elements_of(values)):
+        try:
+            cells.append(serialize(value))
+        except Exception as error:  # A serializer raises whatever the value's own methods do.
+            reason = "CQL cannot compare with null" if is_null(value) else error
+            raise ConfigError(
+                f"The value {_short.repr(value)} for {marker.name!r} is not a valid {marker.type} "
+                f"({reason}). {_remedy(marker, value, argument)}"
+            ) from None
+    warn_of_other_units(marker, values, argument)
+    return cells
 
 
-def _plain(cql_type: CqlType, param: object) -> object:
-    """Accept the forms in which batches and people hold a value, beside the driver's own."""
-    if isinstance(param, np.timedelta64) and cql_type.kind == "time":
-        return param.astype("timedelta64[ns]").item()
-    if isinstance(param, datetime.time) and param.tzinfo:
-        raise ValueError("its zone would be lost")
-    if isinstance(param, np.datetime64):
-        return param.astype("datetime64[D]" if cql_type.kind == "date" else "datetime64[ms]").item()
-    if cql_type.kind == "date" and isinstance(param, int | np.integer):
-        return Date(int(param))  # Days since 1970, as in tensors. The driver's zero is elsewhere.
-    if cql_type.kind in ("uuid", "timeuuid") and isinstance(param, str | np.ndarray):
-        return uuid.UUID(param) if isinstance(param, str) else uuid.UUID(bytes=param.tobytes())
-    if cql_type.kind in ("list", "set", "vector"):
-        if not isinstance(param, list | tuple | set | frozenset | range | np.ndarray | SortedSet):
-            raise TypeError("a list is needed")
-        return [_plain(cql_type.members[0], element) for element in param]
-    plain = param.item() if isinstance(param, np.generic) else param
-    if not isinstance(plain, _REQUIRED_CLASSES.get(cql_type.kind, object)):
-        raise TypeError(f"it is a {type(plain).__name__}")
-    return plain
+def _is_in_list(marker: ColumnSpec) -> bool:
+    return marker.type.kind == "list" and marker.name.lower().startswith("in(")
+
+
+def _remedy(marker: ColumnSpec, value: Any, argument: str) -> str:
+    column_type = marker.type
+    if _is_in_list(marker):
+        try:
+            elements = elements_of(value)
+        except TypeError:
+            return f"Give params= one value for each marker. {_IN_ADVICE}"
+        if any(map(is_null, elements)):
+            return "CQL cannot compare with null: leave the nulls out, as with dropna()."
+        column_type, value = column_type.members[0], plain(next(iter(elements), None))
+    if column_type.kind == "blob" and isinstance(value, datetime.date | np.datetime64):
+        return (
+            "fastcass.write stores a time as a blob unless its unit is milliseconds or days. To "
+            "filter by it, write it to a new table as datetime64[ms], which becomes a timestamp: "
+            "use array.astype('datetime64[ms]'), or series.dt.as_unit('ms') in pandas."
+        )
+    if column_type.kind == "blob" and isinstance(value, int | datetime.timedelta | np.timedelta64):
+        return (
+            f"Pass bytes in {argument}=. If fastcass.write stored a uint64 or a timedelta64 there, "
+            "write it to a new table as int64, which becomes a bigint."
+        )
+    return f"Pass a value of the column's type in {argument}=."

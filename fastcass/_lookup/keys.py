@@ -19,7 +19,7 @@ from fastcass._batch.skips import required_columns
 from fastcass._columns import Column, Columns
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
-from fastcass._cql.values import encode_value
+from fastcass._cql.values import encode_values
 from fastcass._progress import progress_bar
 from fastcass.errors import ConfigError
 
@@ -141,6 +141,6 @@ def _encoded(values: Any, spec: ColumnSpec) -> Cells:
             stored = numbers.astype(dtype)
             if np.array_equal(stored, numbers):  # Otherwise the slow way names the culprit.
                 return Cells(stored.view(f"V{stored.itemsize}"), None)
-    cells = [encode_value(spec, value, "keys") for value in values]
+    cells = encode_values(spec, values, "keys")
     lengths = np.fromiter(map(len, cells), np.int64, len(cells))
     return Cells.of(np.frombuffer(b"".join(cells), np.uint8), lengths)

@@ -1,7 +1,8 @@
 """Some rows of one column as the protocol's values. NumPy does the work for numbers."""
 
 import math
-from itertools import pairwise
+from collections.abc import Iterable
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from fastcass._batch.forms import UUIDS, Form, form_of
 from fastcass._columns import Column
 from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.serializers import serializer
 from fastcass._cql.types import CqlType
-from fastcass._cql.values import serialize
 from fastcass._write.casts import cast
-from fastcass._write.objects import splits_a_millisecond, to_numbers, to_objects
+from fastcass._write.objects import marking_nulls, to_numbers, to_objects
 from fastcass._write.series import Array, Numbers, Piece, UnfitError, spread
 
 _SMALL_CELL_BYTES = 256  # Up to here, a copy costs less than a view.
@@ -39,9 +40,19 @@ class EncodedCells(NamedTuple):
     def parts(self) -> list[list[Any]]:
         return [self.heads] if self.bodies is None else [self.heads, self.bodies]
 
+    def only(self, rows: Iterable[int], other: bytes) -> "EncodedCells":
+        """Return the same cells in `rows`, and the cell `other` in all the rest."""
+        keep = np.zeros(len(self.heads), bool)
+        keep[list(rows)] = True
+        heads = list(compress(self.heads, keep))
+        bodies = None if self.bodies is None else list(compress(self.bodies, keep))
+        sizes = np.broadcast_to(self.sizes, keep.shape)[keep]
+        return _with_nulls(EncodedCells(heads, bodies, sizes), keep, other)
+
 
 def encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells:
     kind, stored = target.type.kind, target.column
+    piece = marking_nulls(piece, nan_is_null=kind not in ("float", "double"))
     form = form_of(ColumnSpec(stored.name, target.type), None)
     if kind != "blob" and (form is None or form.encoding == "spaced"):
         return _objects(to_objects(piece) if isinstance(piece, Numbers) else piece, target, null)
@@ -132,8 +143,7 @@ def _check_shape(shape: tuple[int, ...], lengths: Array | None, stored: Column) 
 def _objects(values: list[Any], target: TableColumn, null: bytes) -> EncodedCells:
     cql_type, bodies = target.type, []
     is_text, is_blob = cql_type.kind == "text", cql_type.kind == "blob"
-    if cql_type.holds("timestamp") and splits_a_millisecond(values):
-        raise UnfitError(f"a time is finer than the milliseconds of {cql_type}. Round it")
+    serialize = serializer(cql_type, exact=True)
     for value in values:
         try:
             if is_text and type(value) is str:
@@ -141,8 +151,8 @@ def _objects(values: list[Any], target: TableColumn, null: bytes) -> EncodedCell
             elif is_blob and type(value) is bytes:
                 bodies.append(value)
             elif value is not None:
-                bodies.append(serialize(cql_type, value))
-        except Exception as error:  # The codecs raise whatever the value's own methods do.
+                bodies.append(serialize(value))
+        except Exception as error:  # A serializer raises whatever the value's own methods do.
             raise UnfitError(
                 f"{value!r:.80} is not a valid {cql_type} ({error!s:.200}). Convert it"
             ) from None

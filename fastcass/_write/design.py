@@ -14,7 +14,7 @@ import numpy as np
 from fastcass._columns import Column
 from fastcass._cql.types import CqlType
 from fastcass._write.cells import TableColumn
-from fastcass._write.objects import common_dtype, to_numbers
+from fastcass._write.objects import common_dtype, marking_nulls, to_numbers
 from fastcass._write.series import Numbers, Series, UnfitError, chunks
 
 _SAME = {
@@ -54,7 +54,10 @@ def design(name: str, series: Series) -> TableColumn:
     empties = None
     for start, stop in chunks([series]):
         values = list(series.take(start, stop))
-        if (numbers := to_numbers(values)) is None:
+        if (numbers := to_numbers(values)) is None:  # Beside anything but numbers, NaN is a null.
+            values = list(marking_nulls(values, nan_is_null=True))
+            numbers = to_numbers(values)
+        if numbers is None:
             types |= {found for value in values if (found := _type_of(value))}
         elif numbers.values.size or any(hasattr(value, "dtype") for value in values):
             dtypes.add(numbers.dtype)
@@ -77,6 +80,11 @@ def design(name: str, series: Series) -> TableColumn:
     if len(shapes) > 1:
         raise UnfitError("its rows differ in more than their first axis. Pad or flatten them")
     return _of_numbers(name, common_dtype(dtypes), *shapes.pop(), None)
+
+
+def declared(cql_type: CqlType) -> str:
+    """Return the type as a statement declares it. A frozen list is one cell to the server."""
+    return f"frozen<{cql_type}>" if cql_type.members else str(cql_type)
 
 
 def _shape(numbers: Numbers) -> tuple[tuple[int, ...], bool]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcass._write.series import Numbers, Series, UnfitError, masked, series_of
+from fastcass._write.arrow import values_of
+from fastcass._write.series import Numbers, Piece, Series, UnfitError, masked, series_of
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
@@ -64,7 +65,7 @@ def _from_arrow(column: Any) -> Series:
     ):
         return _arrow_objects(column)
 
-    def take(start: int, stop: int) -> Numbers:
+    def take(start: int, stop: int) -> Piece:
         rows = column.slice(start, stop - start)
         rows = rows.combine_chunks() if isinstance(rows, pa.ChunkedArray) else rows
         rows = rows.storage if is_tensor else rows
@@ -72,11 +73,14 @@ def _from_arrow(column: Any) -> Series:
         rows = rows.drop_null()
         lengths = rows.value_lengths().to_numpy().astype(np.int64) if is_ragged else None
         count = len(rows) if lengths is None else int(lengths.sum())
-        for _ in range(depth):
+        for level in range(1, depth + 1):
             rows = rows.flatten()
-            if rows.null_count:
-                raise UnfitError("a row has a null inside it. Fill it, or make the whole row null")
+            if rows.null_count and not (level == depth and is_a.is_temporal(leaf)):
+                return values_of(column.slice(start, stop - start))
         values = rows.to_numpy(zero_copy_only=False).reshape(count, *item)
+        # In an array, NaT stands for a null, and the earliest time has the same bits.
+        if depth and is_a.is_temporal(leaf) and np.isnat(values).sum() > rows.null_count:
+            return values_of(column.slice(start, stop - start))
         return Numbers(values, values.dtype.name, lengths, valid)
 
     sizes = max(leaf.bit_width // 8, 1) * math.prod(item)
@@ -86,31 +90,15 @@ def _from_arrow(column: Any) -> Series:
 
 
 def _arrow_objects(column: Any) -> Series:
-    import pyarrow as pa
     import pyarrow.compute as pc
 
-    if _holds_nanosecond_times(column.type):
-        raise UnfitError("times inside it would lose their nanoseconds. Cast them to time64[us]")
     name = str(column.type).removeprefix("large_")
     cql_type = {"string": "text", "binary": "blob"}.get(name.removesuffix("_view"))
     sizes = column.nbytes // max(len(column), 1)
     if name in ("string", "binary"):
         sizes = np.asarray(pc.binary_length(column).fill_null(0), np.int64)
-    is_map = pa.types.is_map(column.type)
 
     def take(start: int, stop: int) -> list[Any]:
-        rows: list[Any] = column.slice(start, stop - start).to_pylist()
-        return [row if row is None else _as_dict(row) for row in rows] if is_map else rows
+        return values_of(column.slice(start, stop - start))
 
     return Series(len(column), take, sizes, cql_type)
-
-
-def _holds_nanosecond_times(kind: Any) -> bool:
-    inner = (kind.field(index).type for index in range(kind.num_fields))
-    return str(kind) == "time64[ns]" or any(map(_holds_nanosecond_times, inner))
-
-
-def _as_dict(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
-        raise UnfitError("a map in it repeats a key. Keep one value for each")
-    return mapping

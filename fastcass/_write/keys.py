@@ -1,16 +1,19 @@
 """Primary keys: the user's, which are checked, and those that we generate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcass._cql.ordering import as_stored, has_equal_spellings, sort_key
+from fastcass._cql.types import CqlType
 from fastcass._cql.values import decode_value
 from fastcass._cql.wire import Reader
 from fastcass._cql.writes import NULL
 from fastcass._write.batches import Batch, blaming, length_of
 from fastcass._write.cells import EncodedCells, TableColumn, encode, packed
-from fastcass._write.series import Array, UnfitError, chunks
+from fastcass._write.series import Array, UnfitError, chunks, spread
 from fastcass.errors import ConfigError, DataError
 
 BLOCK, ROW = "row_block", "row_number"
@@ -91,7 +94,7 @@ def check_keys(
     """Refuse a key that is null or repeated. This holds a hash of each, and not the keys."""
     columns = [batch[name] for name in key.names]
 
-    def keys_of(start: int, stop: int) -> list[bytes]:
+    def keys_of(start: int, stop: int) -> list[EncodedCells]:
         parts = []
         for name in key.names:
             with blaming(name):
@@ -103,17 +106,19 @@ def check_keys(
                     raise UnfitError("it is in the key, and a value is over 64 KiB. Shorten it")
                 if key.partition == (name,) and np.min(cells.sizes) == 4:
                     raise UnfitError("it is the partition key, and a value is empty. Fill it")
-        return joined(parts)
+        return parts
 
     hashes = np.empty(length_of(batch), np.int64)
     for start, stop in chunks(columns):
-        hashes[start:stop] = list(map(hash, keys_of(start, stop)))
+        hashes[start:stop] = list(map(hash, _identities(keys_of(start, stop), key, targets)))
     ordered = np.sort(hashes)
     for suspect in ordered[1:][ordered[1:] == ordered[:-1]]:
-        seen: dict[bytes, int] = {}
+        seen: dict[Hashable, int] = {}
         for row in np.flatnonzero(hashes == suspect).tolist():
-            (cells,) = keys_of(row, row + 1)
-            if (earlier := seen.setdefault(cells, row)) != row:
+            parts = keys_of(row, row + 1)
+            (identity,) = _identities(parts, key, targets)
+            if (earlier := seen.setdefault(identity, row)) != row:
+                (cells,) = joined(parts)
                 shown = ", ".join(
                     f"{name}={decode_value(targets[name].type, value)!r}"
                     for name, value in zip(key.names, values_in(cells), strict=True)
@@ -122,3 +127,29 @@ def check_keys(
                     f"Rows {first_row + earlier:,} and {first_row + row:,} have the same key, "
                     f"{shown}, so one would replace the other. Remove one, or choose another key."
                 )
+
+
+def _identities(
+    parts: Sequence[EncodedCells], key: PrimaryKey, targets: Mapping[str, TableColumn]
+) -> Sequence[Hashable]:
+    """Return a value for each row. Two are equal if the server takes their keys for one.
+
+    It finds a partition by the bytes that it stores, and a row within that by value. So 1.0 and
+    1.00 are two partition keys, but one clustering key.
+    """
+    columns = [
+        _compared(targets[name].type, joined([part]), by_value=name in key.clustering)
+        for name, part in zip(key.names, parts, strict=True)
+    ]
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
+def _compared(cql_type: CqlType, cells: list[bytes], *, by_value: bool) -> Sequence[Hashable]:
+    if cql_type.kind in ("float", "double") and by_value:  # Only NaNs have several spellings.
+        layout = [("length", ">i4"), ("value", f">f{cql_type.fixed_width}")]
+        is_nan = np.isnan(np.frombuffer(b"".join(cells), layout)["value"])
+        return spread(list(compress(cells, ~is_nan)), ~is_nan, "NaN") if is_nan.any() else cells
+    if not has_equal_spellings(cql_type):
+        return cells
+    stored = [as_stored(cql_type, cell[4:]) for cell in cells]
+    return [sort_key(cql_type, data) for data in stored] if by_value else stored

@@ -1,15 +1,18 @@
 """Between lists of Python values and arrays."""
 
 import datetime
-from collections.abc import Collection, Mapping
+import uuid
 from typing import Any
 
 import numpy as np
 
+from fastcass._cql.foreign import is_null
 from fastcass._write.casts import cast
-from fastcass._write.series import Array, Numbers, UnfitError, as_array, numbers_of, spread
+from fastcass._write.series import Array, Numbers, Piece, UnfitError, as_array, numbers_of, spread
 
 _SCALARS = (int, float, np.number, np.bool_, np.datetime64)
+_NEVER_MISSING = {type(None), str, bytes, int, bool, list, tuple, dict, np.ndarray, uuid.UUID}
+_NULL_INSIDE = "a row has a null inside it. Fill it, or make the whole row null"
 _EXACT_IN_FLOAT64 = 2**53
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
@@ -49,16 +52,25 @@ def to_objects(numbers: Numbers) -> list[Any]:
     return spread(rows, numbers.valid, None)
 
 
-def splits_a_millisecond(value: Any) -> bool:
-    """Whether it is or holds a time that the driver's encoding would cut short."""
-    if isinstance(value, datetime.datetime):
-        value = _time(value)
-    if isinstance(value, np.datetime64):
-        return not np.isnat(value) and bool(value != value.astype("datetime64[ms]"))
-    if isinstance(value, Mapping):
-        value = value.items()
-    is_container = isinstance(value, Collection) and not isinstance(value, str | bytes)
-    return is_container and any(map(splits_a_millisecond, value))
+def marking_nulls(piece: Piece, *, nan_is_null: bool) -> Piece:
+    """Return the rows, with each missing value as a proper null.
+
+    pandas marks an empty cell with NaN in a column of any type. Only a whole row counts: a NaN
+    inside an array stays.
+    """
+    if not isinstance(piece, Numbers):
+        kinds = set(map(type, piece)) - _NEVER_MISSING - (set() if nan_is_null else {float})
+        if not kinds:
+            return piece
+        return [None if is_null(value, nan_is_null=nan_is_null) else value for value in piece]
+    values = piece.values
+    if nan_is_null and values.dtype.kind == "f" and values.ndim == 1 and piece.lengths is None:
+        keep = np.ones(len(values), bool) if piece.valid is None else piece.valid.copy()
+        keep[keep.copy()] = ~np.isnan(values)
+        piece = piece.only(keep)
+    if piece.valid is not None and not piece.valid.any():  # Its dtype no longer matters.
+        return [None] * len(piece.valid)
+    return piece
 
 
 def common_dtype(dtypes: set[str]) -> str:
@@ -133,7 +145,7 @@ def _rows(rows: list[Any]) -> Numbers | None:
     if any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows):
         raise UnfitError("a row is a masked array. Fill it, or give None for a null")
     if any(map(_has_nulls, rows)):
-        raise UnfitError("a row has a null inside it. Fill it, or make the whole row null")
+        raise UnfitError(_NULL_INSIDE)
     try:
         pairs = [_exact(row) for row in rows]
     except ValueError:  # Lists of uneven lists.
@@ -142,6 +154,8 @@ def _rows(rows: list[Any]) -> Numbers | None:
     typed = [p for p, row in zip(pairs, rows, strict=True) if p[0].size or hasattr(row, "dtype")]
     arrays = [array for array, _ in typed or pairs]
     if any(array.dtype.kind not in "biufmM" or array.itemsize > 8 for array in arrays):
+        if any(item is None for array in arrays if array.dtype == object for item in array.flat):
+            raise UnfitError(_NULL_INSIDE)
         return None
     dtype = common_dtype({dtype for _, dtype in typed or pairs})
     arrays = [array if own == dtype else cast(array, dtype) for array, own in typed or pairs]

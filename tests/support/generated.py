@@ -100,7 +100,13 @@ def generate_type(random, db, depth, *, top=True, key=False, vectors=False):
 
 
 class _Pairs(list):
-    """A map whose keys need no hash."""
+    """A map whose keys need no hash. Of two entries with one key, the first stays."""
+
+    def __init__(self, pairs):
+        by_key = {}
+        for key, value in pairs:
+            by_key.setdefault(repr(key), (key, value))
+        super().__init__(by_key.values())
 
     def items(self):
         return self
