@@ -27,12 +27,7 @@ class Recorded(NamedTuple):
 
 def make_comment(columns: Mapping[str, Recorded]) -> str:
     described = {
-        name: {"type": cql_type}
-        | {
-            key: value
-            for key, unset in _OPTIONS.items()
-            if (value := getattr(column, key)) != unset
-        }
+        name: {"type": cql_type} | _options(column)
         for name, (cql_type, column) in columns.items()
         if column.dtype
     }
@@ -90,6 +85,18 @@ def with_defaults(entry: Column | Stack, recorded: Recorded | None) -> Column | 
     if entry.pad_to and isinstance(entry.pad_value, DefaultPad):
         options["pad_value"] = stored.pad_value
     return replace(entry, **options)
+
+
+def spelled_out(column: Column) -> str:
+    """Return the code that reads a column which the comment does not describe."""
+    options = "".join(f", {key}={value!r}" for key, value in _options(column).items())
+    return f"Column({column.name!r}{options})"
+
+
+def _options(column: Column) -> dict[str, Any]:
+    return {
+        key: value for key, unset in _OPTIONS.items() if (value := getattr(column, key)) != unset
+    }
 
 
 def _native(dtype: str) -> str:

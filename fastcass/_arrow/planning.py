@@ -56,7 +56,9 @@ class ArrowPlan(BatchPlan):
                     first = await first_value(names[0], True)
                     selected = [selected[0]._replace(first_value=first)]
             planned.append(_plan_entry(entry, selected))
-        return _ArrowLayout(self._titles(), planned, required_columns(self, specs))
+        layout = _ArrowLayout(self._titles(), planned, required_columns(self, specs))
+        layout.in_partition_key = [names[0] in self.schema.partition_key for names in self.wanted]
+        return layout
 
     def _titles(self) -> list[str]:
         own = ["_".join(names) for names in self.wanted]
@@ -72,6 +74,8 @@ class ArrowPlan(BatchPlan):
 
 
 class _ArrowLayout(Layout):
+    in_partition_key: list[bool]  # For each field.
+
     def __init__(self, titles: list[str], planned: list[_Planned], required: Required) -> None:
         outputs = [entry.output for entry in planned]
         super().__init__(outputs, list, "mask")

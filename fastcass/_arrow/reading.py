@@ -51,16 +51,22 @@ def read_table(table: "Table", settings: Mapping[str, object]) -> Any:
         whole = pa.Table.from_batches(batches, schema_of(source))
     for place, field in enumerate(whole.schema):
         if field.metadata[CQL_TYPE] in (b"varint", b"decimal"):
-            column = _as_decimals(whole.column(place))
+            is_key = source.layout.in_partition_key[place]  # type: ignore[attr-defined]
+            column = _as_decimals(whole.column(place), keep_scales=is_key)
             whole = whole.set_column(place, field.with_type(column.type), column)
     return whole
 
 
-def _as_decimals(texts: Any) -> Any:
-    """An Arrow decimal has one scale, which only the whole column can tell. Too wide, it stays."""
+def _as_decimals(texts: Any, *, keep_scales: bool) -> Any:
+    """An Arrow decimal has one scale, which only the whole column can tell. Too wide, it stays.
+
+    `keep_scales` is for a partition key, in which 1.5 and 1.50 are different partitions.
+    """
     values = [None if text is None else Decimal(text) for text in texts.to_pylist()]
     known = [value for value in values if value is not None]
     scale = max([0, *(-int(value.as_tuple().exponent) for value in known)])
+    if keep_scales and any(value.as_tuple().exponent != -scale for value in known):
+        return texts
     digits = scale + max([0, *(value.adjusted() + 1 for value in known)])
     for precision, decimal_type in _DECIMALS:
         if digits <= precision:

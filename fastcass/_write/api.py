@@ -15,6 +15,7 @@ from fastcass._table import Table
 from fastcass._write.batches import batches_of, is_one_batch, length_of
 from fastcass._write.job import Job
 from fastcass._write.keys import PrimaryKey
+from fastcass._written import spelled_out
 from fastcass.errors import ConfigError, Error
 
 
@@ -56,6 +57,13 @@ def write(
     Returns:
         A record with `table`, `rows`, `key`, `created` and `repeats`.
     """
+    if "ttl" in settings:
+        raise ConfigError(
+            "'ttl' is no argument of write: rows get the table's own time to live. Run `ALTER "
+            f"TABLE {TableName.parse(name).quoted} WITH default_time_to_live = <seconds>`, and "
+            "then write with if_exists='upsert'. That applies only to later writes, so create a "
+            "new table first, by writing arrays of no rows with key=."
+        )
     check_keywords(settings, write)
     with stored(name, data, key, if_exists, replication, cluster, settings) as job:
         repeats = _count_repeats(job) if job.created else None
@@ -96,8 +104,10 @@ def stored(
                     raise ConfigError("data has no batches, so the table's columns are unknown.")
                 job.create(batch, wanted, options)
             job.learn(wanted)
+            if job.unrecorded:
+                _warn_of_lost_comment(job)
             if batch:
-                job.open(list(batch))
+                job.open(batch)
             total = length_of(batch) if batch and is_one_batch(data) else None
             with progress_bar(f"Writing {table}", total) as bar:
                 while batch is not None:
@@ -108,6 +118,17 @@ def stored(
             _explain(error, job)
             raise
         yield job
+
+
+def _warn_of_lost_comment(job: Job) -> None:
+    columns = ", ".join(map(spelled_out, job.unrecorded.values()))
+    warnings.warn(
+        f"The server has not kept the comment of {job.table}, in which fastcass records dtypes and "
+        "shapes. The rows are written as usual, but they will be read as bytes or wider numbers "
+        f"unless columns= says what they are: {columns}. A later upsert must give those very "
+        "dtypes and shapes, since nothing will check them.",
+        stacklevel=5,
+    )
 
 
 def _count_repeats(job: Job) -> int:

@@ -3,7 +3,7 @@
 Rows are encoded on the caller's thread, while the engine's thread sends those before them.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
@@ -21,8 +21,9 @@ from fastcass._settings import Settings
 from fastcass._write.batches import Batch, blaming, length_of
 from fastcass._write.bursts import bursts_of
 from fastcass._write.cells import EncodedCells, TableColumn, encode
-from fastcass._write.design import design
+from fastcass._write.design import declared, design
 from fastcass._write.keys import GENERATED, Numbering, PrimaryKey, check_keys, joined
+from fastcass._write.names import column_for
 from fastcass._write.series import chunks
 from fastcass._written import Recorded, make_comment, read_comment
 from fastcass.errors import ConfigError, DataError, SchemaError
@@ -39,6 +40,7 @@ class Job:
         self.rows = self.batches = 0  # Those handed over so far.
         self.numbering: Numbering | None = None
         self.outflow: Outflow | None = None
+        self.unrecorded: dict[str, Column] = {}  # What a new table's comment should say and lacks.
         self._names: dict[str, str] = {}  # From those in the data to those in the table.
         self._client = WritingClient(table, settings)
         self._runner = Runner(at_close=self._client.close)
@@ -86,12 +88,13 @@ class Job:
                 targets[name] = design(name, series)
         if key:
             check_keys(first, key, targets, 0)
-        types = {name: f"frozen<{t}>" if t.members else str(t) for name, (t, _) in targets.items()}
+        types = {name: declared(target.type) for name, target in targets.items()}
         comment = make_comment({n: Recorded(types[n], t.column) for n, t in targets.items()})
         text = statements.create_table(self.table, types, *(key or GENERATED), comment)
         self.created = self._runner.run(self._client.create(text, replication))
         if self.created:
             self._checked, self.numbering = first, None if key else Numbering()
+            self.unrecorded = {name: t.column for name, t in targets.items() if t.column.dtype}
         elif not self.upsert:
             raise self._exists()
 
@@ -100,15 +103,17 @@ class Job:
         self._runner.run(client.learn())
         schema, table = client.schema, self.table
         self.key = PrimaryKey(schema.partition_key, schema.clustering_key)
+        if self.unrecorded and read_comment(schema.comment, schema.types, table):
+            self.unrecorded = {}
         if key and self.key != tuple(
             tuple(match_name(name, schema.columns, table) for name in part) for part in key
         ):
             raise SchemaError(f"{table} has the key {self.key}, and not {key}. Leave key= out.")
 
-    def open(self, names: Sequence[str]) -> None:
-        """Prepare to write the columns that the data calls `names`."""
+    def open(self, first: Batch) -> None:
+        """Prepare to write the columns that `first` has."""
         client, schema, table = self._client, self._client.schema, self.table
-        self._names = {name: match_name(name, schema.columns, table) for name in names}
+        self._names = {name: column_for(name, first[name], schema.columns, table) for name in first}
         columns = [*(GENERATED.names if self.numbering else ()), *self._names.values()]
         if missing := [name for name in self.key.names if name not in columns]:
             raise SchemaError(
@@ -120,10 +125,9 @@ class Job:
         except ConfigError as refusal:
             raise SchemaError(f"Rows cannot be inserted into {table}: {refusal}.") from None
         recorded = read_comment(schema.comment, schema.types, table)
+        arrays = self.unrecorded | {name: record.column for name, record in recorded.items()}
         self._targets = {
-            name: TableColumn(
-                marker.type, recorded[name].column if name in recorded else Column(name)
-            )
+            name: TableColumn(marker.type, arrays.get(name) or Column(name))
             for name, marker in zip(columns, self._statement.prepared.markers, strict=True)
         }
         has_lists = any(schema.types[name].startswith("list<") for name in columns)
@@ -146,8 +150,9 @@ class Job:
         for start, stop in chunks(list(batch.values())):
             cells = self._encode(batch, start, stop, writes.UNSET if is_new else writes.NULL)
             count = EncodedCells([wire.short(len(cells))] * (stop - start), None, 2)
-            rows = joined([count, *(cells[name] for name in self._targets)])
             keys = joined([cells[name] for name in self.key.partition])
+            self._write_statics_once(cells, keys)
+            rows = joined([count, *(cells[name] for name in self._targets)])
             is_composite = len(self.key.partition) > 1
             bursts = bursts_of(rows, keys, is_composite, self._client.topology, self.settings)
             self.rows += stop - start
@@ -172,6 +177,16 @@ class Job:
                 "can hold. Cut it into several rows."
             )
         return cells | self.numbering.keys(sizes) if self.numbering else cells
+
+    def _write_statics_once(self, cells: dict[str, EncodedCells], keys: list[bytes]) -> None:
+        """Leave the static columns to the last row of each partition.
+
+        The rows of a chunk share a timestamp, so the server would merge their static values: a
+        list that is not frozen would hold its elements once for each row.
+        """
+        if statics := [name for name in self._client.schema.static_columns if name in cells]:
+            last_rows = {key: row for row, key in enumerate(keys)}.values()
+            cells |= {name: cells[name].only(last_rows, writes.UNSET) for name in statics}
 
     def _exists(self) -> SchemaError:
         return SchemaError(
