@@ -175,6 +175,21 @@ async def has_table(node: Node, name: TableName) -> bool:
 
 
 @_strictly
+async def is_being_created(node: Node, keyspace: str, table: str | None = None) -> bool:
+    """Only Amazon Keyspaces creates in the background, and only it has these system tables."""
+    query = "SELECT * FROM system_schema_mcs.{} WHERE keyspace_name = ?"
+    try:
+        if table is None:
+            return not await _select(node, query.format("keyspaces"), keyspace)
+        rows = await _select(node, f"{query.format('tables')} AND table_name = ?", keyspace, table)
+    except ServerError as error:
+        if error.code not in (ErrorCode.INVALID, ErrorCode.UNAUTHORIZED):
+            raise
+        return False
+    return not rows or rows[0].get("status") == "CREATING"
+
+
+@_strictly
 async def schemas_agree(node: Node) -> bool:
     """As far as `node` has heard. A peer that is down keeps the version that it last had."""
     rows = [await _read_local(node), *(peer for peer in await _read_peers(node) if peer["tokens"])]

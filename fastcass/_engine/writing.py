@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -14,15 +15,20 @@ from fastcass._engine.client import Client
 from fastcass._engine.node import Statement
 from fastcass._engine.pacing import Concurrency
 from fastcass._engine.retry import FAILURES, Failure, Remedy
+from fastcass._settings import spellings
 from fastcass.errors import AuthenticationError, ClusterError, SchemaError
 
 _log = logging.getLogger("fastcass")
 
 _AGREEMENT_POLL_SECONDS = 0.1
+_CREATION_POLL_SECONDS = 1.0
+_CREATION_IN_TIMEOUTS = 15  # Five minutes by default.
+_BATCH_LIMIT = re.compile(r"more than ([1-9]\d*) statements")  # Amazon Keyspaces takes 30.
 
 
 class WritingClient(Client):
     permission = "MODIFY and SELECT"
+    _max_batch_rows: int | None = None  # Known once the server has refused a longer batch.
 
     async def find_table(self) -> bool:
         """Connect, and say whether the table exists. `create` or `learn` comes next."""
@@ -39,7 +45,10 @@ class WritingClient(Client):
                     "create it: 1 for a single node, and usually 3 for a cluster."
                 )
             await self._change_schema(create_keyspace(keyspace, replication), repr(keyspace))
-        return await self._change_schema(text, str(self.table))
+            await self._wait_until_ready(keyspace)
+        is_new = await self._change_schema(text, str(self.table))
+        await self._wait_until_ready(*self.table)
+        return is_new
 
     async def store(
         self,
@@ -55,6 +64,7 @@ class WritingClient(Client):
         left, at_once = list(groups), len(groups)
         while left:
             node = await self._roster.choose(replicas, avoid=node)
+            left = self._within_limit(left)
             sent, sent_at = left[:at_once], time.monotonic()
             failures: Mapping[int, Failure]
             try:
@@ -69,11 +79,43 @@ class WritingClient(Client):
                 seconds = time.monotonic() - sent_at
                 concurrency.observe(seconds, max(seconds - node.round_trip, seconds / 8))
                 continue
-            worst = min(failures.values(), key=lambda failure: bool(retry.remedy_for(failure)))
+            others = [f for place, f in failures.items() if not self._learn_limit(f, sent[place])]
+            if not others:
+                continue
+            worst = min(others, key=lambda failure: bool(retry.remedy_for(failure)))
             if Remedy.FEWER_PAGES in retry.remedy_for(worst):
                 concurrency.back_off(sent_at)
                 at_once = max(1, at_once // 2)
             await self._recover(worst, budget, f"write to {self.table}", node)
+
+    def _within_limit(self, groups: list[Group]) -> list[Group]:
+        if (limit := self._max_batch_rows) is None:
+            return groups
+        return [rows[n : n + limit] for rows in groups for n in range(0, len(rows), limit)]
+
+    def _learn_limit(self, failure: Failure, group: Group) -> bool:
+        """Return whether the server refused `group` only for its length, and note its limit."""
+        is_invalid = isinstance(failure, ServerError) and failure.code == ErrorCode.INVALID
+        match = _BATCH_LIMIT.search(str(failure)) if is_invalid else None
+        if not match or len(group) <= int(match[1]):
+            return False
+        self._max_batch_rows = int(match[1])
+        return True
+
+    async def _wait_until_ready(self, *name: str) -> None:
+        """Amazon Keyspaces answers a CREATE at once, and makes the keyspace or table later."""
+        patience = _CREATION_IN_TIMEOUTS * self.settings.request_timeout
+        deadline, pause = time.monotonic() + patience, _AGREEMENT_POLL_SECONDS
+        while await self._look_up(lambda node: catalog.is_being_created(node, *name)):
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The server is still creating {'.'.join(name)} after {patience:.0f} s, and no "
+                    "row was written. Once it is active, write again with key= and "
+                    "if_exists='upsert', or drop it and write with a higher "
+                    f"{spellings('request_timeout')}."
+                )
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _CREATION_POLL_SECONDS)
 
     async def _change_schema(self, text: str, subject: str) -> bool:
         """Tried only once: a second attempt could not tell its own table from another's."""
