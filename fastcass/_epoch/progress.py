@@ -1,6 +1,7 @@
 """Which epoch comes next, and how far the present one has come."""
 
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
 
@@ -8,10 +9,15 @@ from fastcass._batch.windows import Step
 from fastcass._plan import checkpoint
 from fastcass._plan.checkpoint import Checkpoint, Json
 from fastcass._plan.shards import Shard
+from fastcass._process_lock import ProcessLock
 from fastcass._stats import Meter
 from fastcass.errors import StateError
 
 _STEPS_KEPT = 4  # For trainers that read a batch or two ahead of the one they train on.
+
+_SET_ITS_EPOCH = (
+    "To resume, start the loop at the state's epoch, which is loader.state_dict()['epoch']."
+)
 
 Positions = Mapping[int, Json | None]
 
@@ -104,7 +110,10 @@ def check_covers(saved: Checkpoint, shard: Shard) -> None:
 
 
 class Schedule:
-    """An iteration takes the epoch after the last, unless one has been chosen since."""
+    """An iteration takes the epoch after the last, unless one has been chosen since.
+
+    Several threads may use it at once. Each epoch's number, and a loaded state, go to one of them.
+    """
 
     def __init__(self) -> None:
         self.next_epoch = 0
@@ -112,37 +121,78 @@ class Schedule:
         self.latest: Progress | None = None
         self._strict = True
         self._chosen = False
+        self._unused: Checkpoint | None = None  # A loaded state from which no epoch has begun.
+        self._used: Checkpoint | None = None  # The loaded state from which `latest` began.
+        self._follows_count = True
+        self._lock = ProcessLock()
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"latest": None}
+        with self._lock.current:
+            return self.__dict__ | {"latest": None}
 
     def set_epoch(self, epoch: int) -> None:
-        """Naming the epoch that a loaded state is in keeps that state."""
-        if epoch != self.next_epoch:
-            self.resumed = None
-        self.next_epoch, self._chosen = epoch, True
+        """Choose the next epoch. Any other than that of a loaded state discards the state."""
+        with self._lock.current:
+            if epoch != self.next_epoch:
+                self.discard(f"the epoch was set to {epoch}", _SET_ITS_EPOCH)
+            self.next_epoch, self._chosen = epoch, True
+            self._follows_count = False
+
+    def follow_count(self, count: int) -> None:
+        """Take a trainer's count of its iterations as the epoch, until `set_epoch` or `load`."""
+        with self._lock.current:
+            if self._follows_count:
+                self.next_epoch, self._chosen = count, True
 
     def load(self, saved: Checkpoint, shard: Shard, strict: bool) -> None:
         if not saved.is_fresh:
             check_covers(saved, shard)
-        self.next_epoch, self.resumed = saved.epoch, None if saved.is_fresh else saved
-        self._strict, self.latest = strict, None
+        with self._lock.current:
+            if saved != self._unused:
+                self.discard("another was loaded", "Pass the states of several ranks as one list.")
+            self.next_epoch, self.resumed = saved.epoch, None if saved.is_fresh else saved
+            self._strict, self.latest = strict, None
+            self._unused = saved
+            self._follows_count = False
+
+    def discard(self, cause: str, remedy: str) -> None:
+        """Drop the loaded state with a warning, if there is one from which no epoch has begun."""
+        with self._lock.current:
+            if self._unused:
+                warnings.warn(
+                    f"The loaded state of epoch {self._unused.epoch} is discarded before it was "
+                    f"used, because {cause}. {remedy}",
+                    stacklevel=4,
+                )
+            self._unused = self.resumed = None
+
+    def mark_used(self) -> None:
+        """Note that a copy of this schedule, in a worker process, has begun the loaded epoch."""
+        with self._lock.current:
+            if not self.resumed:
+                self._unused = None
 
     def begin(self, shard: Shard) -> Progress:
-        self.latest = Progress(self.next_epoch, shard, self.resumed, self._strict)
-        self.next_epoch, self.resumed, self._chosen = self.next_epoch + 1, None, False
-        return self.latest
+        with self._lock.current:
+            progress = self.latest = Progress(self.next_epoch, shard, self.resumed, self._strict)
+            self.next_epoch, self.resumed, self._chosen = self.next_epoch + 1, None, False
+            self._used, self._unused = self._unused, None
+            return progress
 
     def end(self, progress: Progress) -> None:
         progress.end()
         failed_at_once = not progress.finished and not progress.meter.batches
-        if failed_at_once and progress is self.latest and not self._chosen:
-            self.next_epoch, self.resumed = progress.epoch, progress.resumed
+        with self._lock.current:
+            if failed_at_once and progress is self.latest and not self._chosen:
+                self.next_epoch, self.resumed = progress.epoch, progress.resumed
+                self._unused = self._used
 
     def state(self, reads: Json, shard: Shard, steps: int | None) -> Json:
-        latest = self.latest
+        with self._lock.current:
+            latest, epoch, resumed = self.latest, self.next_epoch, self.resumed
+            is_chosen = self._chosen
         if latest and steps is not None:
             return latest.state(reads, steps)
-        if latest and not latest.finished and (not self._chosen or self.next_epoch == latest.epoch):
+        if latest and not latest.finished and (not is_chosen or epoch == latest.epoch):
             return latest.state(reads, None)
-        return starting_state(reads, self.next_epoch, shard, self.resumed)
+        return starting_state(reads, epoch, shard, resumed)
