@@ -2,21 +2,31 @@
 
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastcass._batch.containers import Ragged
+from fastcass._process_lock import ProcessLock
 from fastcass.errors import DataError
 
 Function = Callable[[Any], Any]
 Delivered = tuple[Any, Any]  # A step, and its batch.
 # Takes batches and a seed for each, and gives what the user gets, in the same order.
 Finish = Callable[[Iterator[Delivered], Iterator[int]], Iterator[Delivered]]
+
+# The modules that define the classes of user types and maps.
+_CQL_MODULES = ("fastcass._cql.", "cassandra.")
+_CONTAINERS = (tuple, list, dict)
+
+_generators_lock = ProcessLock()
+_GENERATORS_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -28,32 +38,56 @@ class Transforms:
     batch_transform: Function | None = None
     batched: bool = True  # Otherwise each batch is a single sample.
     stack: Function = np.stack
+    keeps_cells: bool = True  # Otherwise collation takes user types and tuples apart.
 
     def __bool__(self) -> bool:
         return any(
             step is not None for step in (self.transform, self.collate_fn, self.batch_transform)
         )
 
-    def __call__(self, samples: Any) -> Any:
-        """As torch calls a `collate_fn`: with a list of samples, or with one if not `batched`."""
-        transform, batch = self.transform, samples
-        if transform is not None:
-            batch = [transform(each) for each in samples] if self.batched else transform(samples)
+    def __call__(self, samples: Any, cells: Container[int] = ()) -> Any:
+        """As torch calls a `collate_fn`: with a list of samples, or with one if not `batched`.
+
+        `cells` has the ids of the columns' own values, as `collate` takes them.
+        """
+        batch = samples
+        if self.transform is not None:
+            batch = self._transformed(samples) if self.batched else self._transformed([samples])[0]
         if self.collate_fn is not None:
-            batch = self.collate_fn(batch)
+            given, batch = batch, self.collate_fn(batch)
+            if batch is None and (self.batched or not _has_null(given)):
+                raise _returned_none("collate_fn", "batch")
         elif self.batched:
-            batch = collate(batch, self.stack)
-        return batch if self.batch_transform is None else self.batch_transform(batch)
+            batch = collate(batch, self.stack, cells if self.keeps_cells else None)
+        return self._finished(batch)
 
     def apply(self, batch: Any, seed: int) -> Any:
-        with _seeded(seed):
+        with _generators_held(), _seeded(seed):
             if self.transform is None and self.collate_fn is None:
-                return batch if self.batch_transform is None else self.batch_transform(batch)
-            return self(samples_of(batch) if self.batched else batch)
+                return self._finished(batch)
+            if not self.batched:
+                return self(batch)
+            # Holding the values keeps their ids from being reused.
+            return self(samples_of(batch), {id(value): value for value in _containers_in(batch)})
 
     def run(self, batches: Iterator[Delivered], seeds: Iterator[int]) -> Iterator[Delivered]:
         for (step, batch), seed in zip(batches, seeds, strict=False):
             yield step, self.apply(batch, seed)
+
+    def _transformed(self, samples: Sequence[Any]) -> list[Any]:
+        """None is a result only where it may be a null, or where a `collate_fn` can drop it."""
+        assert self.transform is not None
+        results = [self.transform(sample) for sample in samples]
+        if self.collate_fn is None:
+            for sample, result in zip(samples, results, strict=True):
+                if result is None and not _has_null(sample):
+                    raise _returned_none("transform", "sample")
+        return results
+
+    def _finished(self, batch: Any) -> Any:
+        if self.batch_transform is not None and (batch := self.batch_transform(batch)) is None:
+            raise _returned_none("batch_transform", "batch")
+        return batch
 
 
 @dataclass(frozen=True)
@@ -84,15 +118,31 @@ def samples_of(batch: Any) -> list[Any]:
     return list(batch)
 
 
-def collate(samples: Sequence[Any], stack: Function, outermost: bool = True) -> Any:
-    """Arrays and numbers are stacked, in the samples' own structure. The rest becomes lists."""
+def collate(
+    samples: Sequence[Any],
+    stack: Function,
+    cells: Container[int] | None = (),
+    outermost: bool = True,
+) -> Any:
+    """Arrays and numbers are stacked, in the samples' own structure. The rest becomes lists.
+
+    A column's own value is never taken apart, since a null in its place could not be, and batches
+    would then differ in structure. A user type or a map is known by its class. A tuple or a list
+    looks like one that a transform has made, so `cells` has the ids of those from columns.
+    With None for `cells`, such values are taken apart like any others.
+    """
     first = samples[0]
-    if _is_record(first, outermost) and all(type(sample) is type(first) for sample in samples):
+    if (
+        _is_record(first, outermost)
+        and all(type(sample) is type(first) for sample in samples)
+        and (cells is None or not _are_cells(samples, cells))
+    ):
+        inner = partial(collate, stack=stack, cells=cells, outermost=False)
         if isinstance(first, Mapping):
             _check_alike(set(map(frozenset, samples)))
-            return {key: collate([each[key] for each in samples], stack, False) for key in first}
+            return {key: inner([each[key] for each in samples]) for key in first}
         _check_alike(set(map(len, samples)))
-        return rebuilt(first, (collate(part, stack, False) for part in zip(*samples, strict=True)))
+        return rebuilt(first, map(inner, zip(*samples, strict=True)))
     if all(_is_array(sample) or isinstance(sample, int | float) for sample in samples):
         _check_alike({tuple(getattr(sample, "shape", ())) for sample in samples})
         return stack(list(samples))
@@ -102,6 +152,42 @@ def collate(samples: Sequence[Any], stack: Function, outermost: bool = True) -> 
 def rebuilt(like: tuple[Any, ...] | list[Any], items: Iterable[Any]) -> Any:
     """A list, tuple or named tuple of the same class."""
     return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+
+
+def _containers_in(batch: Any) -> Iterator[Any]:
+    """The tuples, lists and dicts that are values in a decoded batch, and those inside them."""
+    if isinstance(batch, dict | tuple):
+        for part in batch.values() if isinstance(batch, dict) else batch:
+            yield from _containers_in(part)
+    elif isinstance(batch, list):
+        yield from _containers_among(batch)
+
+
+def _containers_among(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, _CONTAINERS):
+            yield value
+            yield from _containers_among(value)
+
+
+def _has_null(sample: Any) -> bool:
+    if isinstance(sample, Mapping):
+        return any(map(_has_null, sample.values()))
+    if isinstance(sample, tuple | list):
+        return any(map(_has_null, sample))
+    return sample is None
+
+
+def _returned_none(argument: str, result: str) -> DataError:
+    return DataError(
+        f"{argument}= returned None. Let it return the {result}, also if it changes that in place. "
+        "To leave rows out, use where= or nulls='skip', or drop them in batch_transform=."
+    )
+
+
+def _are_cells(samples: Sequence[Any], cells: Container[int]) -> bool:
+    is_cql_class = type(samples[0]).__module__.startswith(_CQL_MODULES)
+    return is_cql_class or any(id(sample) in cells for sample in samples)
 
 
 def _is_record(sample: object, outermost: bool) -> bool:
@@ -126,6 +212,28 @@ def _check_alike(forms: set[Any]) -> None:
             "Have transform= make them alike, or put them together with batch_transform= alone, "
             "or with a collate_fn= under torch."
         )
+
+
+@contextmanager
+def _generators_held() -> Iterator[None]:
+    """The global generators are one for all threads, so the transforms of a process take turns.
+
+    The timeout frees a transform that waits for a loader on another thread, which waits for it.
+    """
+    lock = _generators_lock.current
+    is_held = lock.acquire(timeout=_GENERATORS_TIMEOUT_SECONDS)
+    try:
+        if not is_held:
+            warnings.warn(
+                f"A transform on another thread has run for over {_GENERATORS_TIMEOUT_SECONDS} s. "
+                "This one goes on beside it, so their random numbers may not repeat. Under torch, "
+                "num_workers= runs transforms side by side.",
+                stacklevel=1,
+            )
+        yield
+    finally:
+        if is_held:
+            lock.release()
 
 
 @contextmanager

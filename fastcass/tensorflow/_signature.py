@@ -1,7 +1,8 @@
 """The specs of a loader's batches: from the table's layout, from a first batch, or as given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ class TensorSlabs(NumpySlabs):
             storage = np.dtype(tf.bfloat16.as_numpy_dtype)
             placement = placement._replace(dtype="uint16", storage=storage)
         return super().view(slab, placement)
+
+
+def tensor_batches(feed: Feed, slabs: TensorSlabs) -> Generator[Any, None, None]:
+    """One epoch. No tensor holds a user type or a tuple, so those are collated field by field."""
+    transforms = replace(feed.options.transforms, keeps_cells=False)
+    return feed.batches(slabs, finish=transforms.run if transforms else None)
 
 
 def signature_of_layout(feed: Feed) -> Any:
@@ -60,7 +67,7 @@ def signature_of_first_batch(feed: Feed) -> Any:
     """The epoch that it looks into is still to come afterwards."""
     schedule, epoch = feed.schedule, feed.schedule.next_epoch
     try:
-        with closing(feed.batches(TensorSlabs())) as batches:
+        with closing(tensor_batches(feed, TensorSlabs())) as batches:
             first = next(batches, _NOTHING)
     finally:
         schedule.next_epoch, schedule.latest = epoch, None

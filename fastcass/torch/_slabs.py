@@ -18,6 +18,7 @@ import torch
 
 from fastcass._batch.layout import Decoded, Placement
 from fastcass._batch.slabs import NumpySlabs, Slabs
+from fastcass._process_lock import ProcessLock
 from fastcass._transforms import Delivered, rebuilt
 from fastcass.errors import ConfigError
 
@@ -97,14 +98,16 @@ class PinnedSlabs(_TensorSlabs):
     def __init__(self) -> None:
         self._pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._largest = 0
+        self._lock = ProcessLock()
 
     def take(self, size: int) -> tuple[Any, Any]:
         # Pinned memory cannot be swapped out, so a user who keeps every batch gets pageable ones.
-        kept, self._largest = len(self._pinned), max(self._largest, size)
-        pin = kept < 4 or kept * self._largest < _MOST_PINNED_BYTES
-        slab = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pin)
-        if pin:
-            self._pinned.add(slab.untyped_storage())
+        with self._lock.current:
+            kept, self._largest = len(self._pinned), max(self._largest, size)
+            pin = kept < 4 or kept * self._largest < _MOST_PINNED_BYTES
+            slab = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pin)
+            if pin:
+                self._pinned.add(slab.untyped_storage())
         return slab.numpy(), slab
 
     def move(self, batches: Iterator[Delivered]) -> Iterator[Delivered]:
@@ -130,11 +133,14 @@ class CudaSlabs(_TensorSlabs):
         # Pinned slabs that have been sent, oldest first. Dropping one in mid-copy is safe: torch's
         # allocator holds a block back until its copies have finished.
         self._sent: deque[tuple[torch.Tensor, torch.cuda.Event]] = deque()
+        self._lock = ProcessLock()
 
     def take(self, size: int) -> tuple[Any, Any]:
-        host = None
-        if self._sent and (len(self._sent) > self.ahead or self._sent[0][1].query()):  # type: ignore[no-untyped-call]
-            host, done = self._sent.popleft()
+        host = done = None
+        with self._lock.current:
+            if self._sent and (len(self._sent) > self.ahead or self._sent[0][1].query()):  # type: ignore[no-untyped-call]
+                host, done = self._sent.popleft()
+        if done is not None:
             done.synchronize()  # A stream's wait does not stop the CPU, which writes next.
         if host is None or len(host) < size:
             with torch.cuda.device(self._device):
@@ -166,7 +172,8 @@ class CudaSlabs(_TensorSlabs):
             slab = torch.empty(size, dtype=torch.uint8, device=self._device)
             slab.copy_(host[:size], non_blocking=True)
             done = self._stream.record_event()
-        self._sent.append((host, done))
+        with self._lock.current:
+            self._sent.append((host, done))
         make_batch = partial(decoded._replace(slab=slab).batch, self.view)
         return _Copy(decoded.step, make_batch, [slab], done)
 
@@ -199,7 +206,7 @@ class CudaSlabs(_TensorSlabs):
 
 def _each(batch: Any, method: str, change: Callable[[Any], Any]) -> Any:
     """`batch`, with `change` applied to each tensor, and to any other object that has `method`."""
-    if hasattr(batch, method):
+    if callable(getattr(batch, method, None)):  # A user type may have a field of that name.
         return change(batch)
     if isinstance(batch, MutableMapping):
         changed = copy.copy(batch)

@@ -1,4 +1,5 @@
 import random
+import time
 from collections import UserDict
 
 import numpy as np
@@ -7,7 +8,10 @@ import pytest
 import fastcass
 from fastcass._transforms import collate, samples_of
 from fastcass.errors import ConfigError, DataError, StoppedError
+from tests.support.encoding import int32
 from tests.support.epochs import flat, interrupted, listed, resumed
+from tests.support.scripted import ScriptedNode, ScriptedTable
+from tests.support.together import on_threads
 
 
 def noisy(sample):
@@ -92,3 +96,50 @@ def test_mistakes(ids):
         fastcass.Loader(ids, 10, transform=[abs])
     with pytest.raises(ConfigError, match="needs a batch_size"):
         list(fastcass.Loader(ids, None, batch_transform=abs))
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "argument", "function"),
+    [
+        (10, "transform", lambda sample: None),
+        (10, "transform", lambda sample: sample if sample % 7 else None),
+        (None, "transform", lambda sample: None),
+        (10, "batch_transform", lambda batch: None),
+    ],
+)
+def test_a_transform_that_returns_none_is_refused(ids, batch_size, argument, function):
+    with pytest.raises(DataError, match=f"^{argument}= returned None"):
+        next(iter(fastcass.Loader(ids, batch_size, **{argument: function})))
+
+
+def test_a_transform_may_pass_a_null_on():
+    rows = [[int32(0), b"a"], [int32(1), None]]
+    with ScriptedNode(ScriptedTable({"id": "int", "note": "text"}, rows)) as node:
+        table = fastcass.Table("ks.t", ["id", "note"], cluster=node.address)
+        assert list(fastcass.Loader(table, 2, transform=lambda row: row[1])) == [["a", None]]
+
+
+def slowly_noisy(batch):
+    first = random.random()
+    time.sleep(0.001)
+    return batch + first + np.random.random()
+
+
+def test_loaders_on_several_threads_keep_their_own_random_numbers(ids):
+    def epoch(seed):
+        return listed(fastcass.Loader(ids, 100, seed=seed, batch_transform=slowly_noisy))
+
+    expected, before = [epoch(seed) for seed in range(3)], random.getstate()
+    assert on_threads(epoch, range(3)) == expected
+    assert random.getstate() == before
+
+
+def test_a_transform_may_wait_for_a_loader_on_another_thread(ids, monkeypatch):
+    def first_of_another(batch):
+        inner = fastcass.Loader(ids, 3, batch_transform=abs)
+        return on_threads(lambda loader: next(iter(loader)), [inner])[0]
+
+    monkeypatch.setattr("fastcass._transforms._GENERATORS_TIMEOUT_SECONDS", 0.01)
+    with pytest.warns(UserWarning, match="random numbers may not repeat"):
+        batch = next(iter(fastcass.Loader(ids, 10, batch_transform=first_of_another)))
+    assert batch.tolist() == [0, 1, 2]
