@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import cache
 from itertools import count
 from typing import Any, Self
 
@@ -15,11 +14,14 @@ from fastcass._loader import Loader
 from fastcass._stats import Stats, combined
 from fastcass._table import Table
 from fastcass.tensorflow._chunks import Chunks
+from fastcass.tensorflow._extending import extend
+from fastcass.tensorflow._keras import refuse_auto_sharding
 from fastcass.tensorflow._signature import (
     TensorSlabs,
     checked_signature,
     signature_of_first_batch,
     signature_of_layout,
+    tensor_batches,
 )
 
 _as_it_is = tf.autograph.experimental.do_not_convert
@@ -41,7 +43,10 @@ def dataset(
         **options: Any argument of `fastcass.Loader`, such as `shuffle=True`.
     """
     feeds = [feed_of(table, batch_size, **options)]
-    return with_controls(pipeline(feeds, output_signature), DatasetControls, feeds)
+    batches = pipeline(feeds, output_signature)
+    if feeds[0].shard.world_size > 1 or not feeds[0].options.in_order:
+        refuse_auto_sharding(batches)
+    return with_controls(batches, DatasetControls, feeds)
 
 
 def feed_of(table: Table, batch_size: int | None, **options: Any) -> Feed:
@@ -81,8 +86,8 @@ class DatasetControls:
 
 
 def with_controls(batches: Any, controls: type[DatasetControls], feeds: Sequence[Feed]) -> Any:
-    """TensorFlow's datasets have no public constructors to extend, so the object changes class."""
-    batches.__class__ = _extended(type(batches), controls)  # type: ignore[arg-type]
+    """Give `batches` the methods of `controls`, which act on `feeds`."""
+    extend(batches, controls)
     batches._feeds = feeds
     return batches
 
@@ -108,7 +113,7 @@ def pipeline(
     # yields only a number for the epoch, by which `numpy_function` fetches chunks without a copy.
     def one_epoch() -> Iterator[int]:
         number = next(numbers)
-        batches = _in_turn([*map(Feed.batches, feeds, slabs)], after_epoch)
+        batches = _in_turn([*map(tensor_batches, feeds, slabs)], after_epoch)
         with closing(batches), closing(chunks.pack(batches)) as packed:
             running[number] = EpochIterator(packed)
             try:
@@ -149,13 +154,3 @@ def _in_turn(
         for step in zip(*epochs, strict=True):
             yield from step
     after_epoch()
-
-
-@cache
-def _extended(base: type, controls: type) -> type:
-    """An object can change only to a class whose first base is its own, so members are copied."""
-    members = {
-        name: member for cls in controls.__mro__[-2::-1] for name, member in vars(cls).items()
-    }
-    del members["__dict__"], members["__weakref__"]
-    return type(base.__name__, (base,), members)

@@ -7,18 +7,22 @@ import warnings
 from decimal import Decimal
 
 import jax
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from cassandra.cluster import Cluster
+from keras.src.trainers.data_adapters import get_data_adapter
 from tensorflow.python.distribute.input_ops import auto_shard_dataset
 
 from fastcass import Column, Loader, Masked, Padded, Table
 from fastcass.errors import AuthenticationError, ConfigError, SchemaError
 from fastcass.tensorflow import _chunks, dataset, distribute
 from tests.support import encoding
+from tests.support.composites import composite_node, pair
 from tests.support.database import Database
 from tests.support.scripted import Answer, ScriptedNode, ScriptedTable
+from tests.support.together import on_threads
 from tests.support.waiting import eventually, settled
 
 NAME, ROWS = os.environ["READINGS"], 1200
@@ -326,3 +330,42 @@ def test_jax_adopts_arrays_without_a_copy_and_they_are_never_overwritten(countin
         kept.append(jax.numpy.from_dlpack(batch))
         assert kept[-1].unsafe_buffer_pointer() == batch.ctypes.data
     assert np.concatenate(kept).tolist() == list(range(5000))
+
+
+def test_keras_may_not_shard_a_shard_again(node, monkeypatch):
+    def rows(batches, process, auto_shard=True):
+        """What `fit` would get in one of two processes."""
+        mesh = keras.distribution.DeviceMesh((2,), ["batch"], ["cpu:0", "cpu:1"])
+        distribution = keras.distribution.DataParallel(mesh, auto_shard_dataset=auto_shard)
+        monkeypatch.setattr(distribution, "_num_processes", 2)
+        monkeypatch.setattr(distribution, "_process_id", process)
+        with distribution.scope():
+            adapter = get_data_adapter(batches)
+        return [row for batch in listed(adapter.get_numpy_iterator()) for row in batch]
+
+    def made(**options):
+        return dataset(Table("ks.t", "id", cluster=node.address), 100, drop_last=True, **options)
+
+    shards = [made(rank=rank, world_size=2) for rank in range(2)]
+    for own in (shards[0], shards[0].map(tf.abs).prefetch(1), made(in_order=False)):
+        with pytest.raises(ConfigError, match="auto_shard_dataset = False"):
+            rows(own, 0)
+    assert rows(shards[0], 0, False) + rows(shards[1], 1, False) == list(range(5000))
+    assert sorted(rows(made(), 0) + rows(made(), 1)) == list(range(5000))
+    assert len(list(shards[0].shard(5, 0))) == 5
+
+
+def test_iterators_on_several_threads_each_give_a_whole_epoch(node):
+    def made():
+        table = Table("ks.t", "id", cluster=node.address)
+        return dataset(table, 100, shuffle=True, batch_transform=lambda b: b + np.random.random())
+
+    shared, alone = made(), made()
+    assert sorted(on_threads(listed, [shared] * 3)) == sorted(listed(alone) for _ in range(3))
+
+
+def test_a_transform_may_hand_on_a_tuple_column_which_comes_field_by_field():
+    rows = [[encoding.int32(key), pair(key)] for key in range(3)]
+    with composite_node(rows, "tuple") as node:
+        (batch,) = dataset(Table("ks.t", cluster=node.address), 3, transform=dict)
+    assert listed(batch["value"]) == [[0, 1, 2], [0, -1, -2]]
