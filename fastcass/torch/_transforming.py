@@ -2,20 +2,25 @@
 
 Its sampler is the stream of decoded batches, so each "index" that a worker gets is a whole job.
 Torch then keeps the order, returns tensors through shared memory, notices a dead worker, and
-raises an error again with its traceback.
+raises an error again with its traceback. But its queues pickle on a thread that drops whatever
+fails, and the loader then waits for ever. So jobs and results are pickled before they get there.
 """
 
+import errno
 import io
 import pickle
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 
 from fastcass._batch.slabs import Slabs
+from fastcass._process_lock import ProcessLock
 from fastcass._transforms import Delivered, Finish, Transforms
-from fastcass.errors import StoppedError
+from fastcass.errors import DataError, StoppedError
 from fastcass.torch._slabs import PageableSlabs, Target
 
 STOP_ITERATION = "A transform raised StopIteration, which would cut the epoch short."
@@ -37,19 +42,21 @@ class Workers:
         self._options = {name: getattr(loader, name) for name in _OPTIONS}
         self.ahead: int = loader.num_workers * (loader.prefetch_factor or 0)
         self._kept: torch.utils.data.DataLoader[Any] | None = None
+        self._lock = ProcessLock()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_kept": None}
 
     def close(self) -> None:
-        self._kept = None  # Torch ends persistent workers when their loader dies.
+        self._swap_kept(None)  # Torch ends persistent workers when their loader dies.
 
     def run(
         self, transforms: Transforms, batches: Iterator[Delivered], seeds: Iterator[int]
     ) -> Iterator[Delivered]:
         # While an epoch has the kept workers, a second one gets workers of its own.
-        pool = self._new_pool(transforms) if self._kept is None else self._kept
-        self._kept = None
+        pool = self._swap_kept(None)
+        if pool is None:
+            pool = self._new_pool(transforms)
         sampler: Any = pool.sampler
         steps: deque[Any] = deque()
         failures: list[Exception] = []
@@ -65,7 +72,7 @@ class Workers:
 
         sampler.jobs = jobs()
         try:
-            for batch in pool:
+            for batch in _started(pool):
                 yield steps.popleft(), batch
         finally:
             sampler.jobs = iter(())
@@ -73,7 +80,15 @@ class Workers:
             raise failures.pop()
         if steps:
             raise StoppedError(STOP_ITERATION)
-        self._kept = pool if pool.persistent_workers else None
+        if pool.persistent_workers:
+            self._swap_kept(pool)
+
+    def _swap_kept(
+        self, pool: torch.utils.data.DataLoader[Any] | None
+    ) -> torch.utils.data.DataLoader[Any] | None:
+        with self._lock.current:
+            kept, self._kept = self._kept, pool
+        return kept
 
     def _new_pool(self, transforms: Transforms) -> torch.utils.data.DataLoader[Any]:
         return torch.utils.data.DataLoader(
@@ -113,7 +128,51 @@ class _Work(torch.utils.data.Dataset[Any]):
         self._transforms = transforms
 
     def __getitem__(self, job: tuple[Any, int]) -> Any:
-        return self._transforms.apply(pickle.loads(job[0]), job[1])
+        with _naming_shared_memory():  # Torch's collation stacks straight into it.
+            return _Result(self._transforms.apply(pickle.loads(job[0]), job[1]))
+
+
+class _Result:
+    """A batch that is already pickled, with its tensors shared. It unpickles as that batch."""
+
+    def __init__(self, batch: Any) -> None:
+        try:
+            self._pickled = bytes(ForkingPickler.dumps(batch))
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise DataError(
+                f"A worker cannot send its batch, which does not pickle: {error}. Let the "
+                "transforms return tensors and plain Python values, or pass num_workers=0."
+            ) from error
+
+    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
+        return pickle.loads, (self._pickled,)
+
+
+def _started(pool: torch.utils.data.DataLoader[Any]) -> Iterator[Any]:
+    try:
+        return iter(pool)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:  # The semaphores of its queues lie in shared memory.
+            raise _no_shared_memory(error) from error
+        raise
+
+
+@contextmanager
+def _naming_shared_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "</torch_" in str(error) or "shared memory" in str(error):  # Torch's files there.
+            raise _no_shared_memory(error) from error
+        raise
+
+
+def _no_shared_memory(error: Exception) -> StoppedError:
+    return StoppedError(
+        f"The workers could not get shared memory for a batch: {error}. If /dev/shm is full, give "
+        "it more room, as with Docker's --shm-size. Or lower batch_size, prefetch_factor or "
+        "num_workers: num_workers=0 sends no batch through it."
+    )
 
 
 class _Pickler(pickle.Pickler):

@@ -1,8 +1,10 @@
 """Transforms in the workers of our own DataLoader."""
 
+import errno
 import multiprocessing
 import os
 import random
+import resource
 from itertools import islice
 
 import numpy as np
@@ -177,3 +179,49 @@ def test_workers_open_no_connection(node, ids):
     list(loader), list(loader)  # The check at the start of the second may take a connection.
     accepted = node.accepted
     assert (len(list(loader)), node.accepted) == (10, accepted)  # These workers are new ones.
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("argument", ["transform", "collate_fn", "batch_transform"])
+def test_a_step_that_returns_none_is_refused(ids, argument, workers):
+    with pytest.raises(DataError, match=rf"\b{argument}= returned None"):
+        next(iter(DataLoader(ids, 10, num_workers=workers, **{argument: lambda given: None})))
+
+
+def test_a_collate_fn_may_drop_the_samples_for_which_a_transform_returns_none(ids):
+    loader = DataLoader(
+        ids,
+        6,
+        transform=lambda n: int(n) if n % 2 else None,
+        collate_fn=lambda samples: [n for n in samples if n is not None],
+    )
+    assert next(iter(loader)) == [1, 3, 5]
+
+
+def forbid_large_files(_):
+    """Shared memory is a file, so the worker then fails to get it, as where /dev/shm is full."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+
+@pytest.mark.parametrize("argument", ["transform", "batch_transform"])
+def test_a_lack_of_shared_memory_is_named(ids, argument):
+    options = {"num_workers": 1, "worker_init_fn": forbid_large_files, "timeout": 10}
+    with pytest.raises(StoppedError, match=r"shared memory.*/dev/shm.*num_workers=0"):
+        list(DataLoader(ids, 1000, **options, **{argument: abs}))
+
+
+# Torch's iterator fails in its `__del__` if it was only half made.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_lack_of_shared_memory_for_the_queues_is_named(ids, monkeypatch):
+    def no_room(*arguments, **keywords):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("multiprocessing.synchronize.SemLock.__init__", no_room)
+    with pytest.raises(StoppedError, match="/dev/shm"):
+        list(DataLoader(ids, 1000, num_workers=1, batch_transform=abs))
+
+
+def test_a_batch_that_does_not_pickle_is_named(ids):
+    loader = DataLoader(ids, 1000, num_workers=1, timeout=10, batch_transform=lambda b: lambda: b)
+    with pytest.raises(DataError, match="does not pickle"):
+        list(loader)
