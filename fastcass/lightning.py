@@ -28,6 +28,9 @@ class Checkpointing(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         _loader_of(trainer)  # Refuse now, and not at the first checkpoint.
+        if _unloaded_states(trainer):
+            trainer.fit_loop._load_combined_loader_states()
+            _open_again(trainer)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -44,7 +47,8 @@ class Checkpointing(Callback):
             _stand_before_epoch(loop, epochs["started"])
         else:
             _stand_inside_epoch(loop, epochs["started"] - 1)
-            loop["state_dict"]["combined_loader"] = [_loader_of(trainer).state_dict(steps=steps)]
+            states = _unloaded_states(trainer) or [_loader_of(trainer).state_dict(steps=steps)]
+            loop["state_dict"]["combined_loader"] = states
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -60,8 +64,23 @@ class Checkpointing(Callback):
         if self._resumes_before_epoch:
             self._resumes_before_epoch = False
             # Lightning opened the loader before it called `set_epoch`, so it is reading epoch 0.
-            fetcher: Any = trainer.fit_loop._data_fetcher
-            iter(fetcher)
+            _open_again(trainer)
+
+
+def _unloaded_states(trainer: Trainer) -> list[dict[str, Any]]:
+    """The checkpoint's states for the loader, if Lightning has not passed them on.
+
+    It does that only as it opens the loader. `estimated_stepping_batches` makes it open the loader
+    early, before it has restored the checkpoint.
+    """
+    loop = trainer.fit_loop
+    return loop._combined_loader_states_to_load if loop.restarting else []
+
+
+def _open_again(trainer: Trainer) -> None:
+    """Start a new iteration over the loader, and drop any batch that was read ahead."""
+    fetcher: Any = trainer.fit_loop._data_fetcher
+    iter(fetcher)
 
 
 def _loader_of(trainer: Trainer) -> DataLoader:

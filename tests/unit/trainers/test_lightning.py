@@ -183,3 +183,28 @@ def test_without_the_callback_an_epoch_is_repeated_or_cut_short(table, tmp_path,
     rests = [[batch for *_, batch in run(checkpoint=path).trained] for path in between_epochs]
     assert whole[:3] in rests
     assert whole[5:] in rests
+
+
+class Estimating(Recorder):
+    """Reading the estimate makes Lightning open the loader before it restores a checkpoint."""
+
+    def configure_optimizers(self):
+        self.estimate = self.trainer.estimated_stepping_batches
+        return super().configure_optimizers()
+
+
+@pytest.mark.filterwarnings("error:The loaded state")
+@pytest.mark.parametrize("steps_per_epoch", [None, 5])
+def test_resuming_a_model_that_reads_the_estimated_steps(table, tmp_path, steps_per_epoch):
+    def run(folder=None, checkpoint=None, **limit):
+        model = Estimating(folder)
+        loader = DataLoader(table, 2, shuffle=True, steps_per_epoch=steps_per_epoch)
+        trainer(max_epochs=3, **limit).fit(model, loader, ckpt_path=checkpoint)
+        model.save()
+        return model
+
+    expected, stopped = run().trained, run(tmp_path / "stopped", max_steps=7)
+    for path, done in stopped.checkpoints[-10:]:
+        assert run(checkpoint=path).trained == expected[done:], path.name
+    idle = run(tmp_path / "idle", stopped.checkpoints[-1][0], max_steps=7)
+    assert run(checkpoint=idle.checkpoints[-1][0]).trained == expected[7:]
