@@ -1,6 +1,7 @@
 """A Ray Data source. It needs the `ray` extra."""
 
 import copy
+import inspect
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -15,7 +16,7 @@ from fastcass._loader import checked_table
 from fastcass._plan.shards import Shard
 from fastcass._settings import check_keywords
 from fastcass._table import Table
-from fastcass.errors import SchemaError
+from fastcass.errors import ConfigError, SchemaError
 
 with needs_extra("ray"):
     import pyarrow as pa
@@ -28,6 +29,11 @@ __all__ = ["read_cassandra"]
 
 # Tasks spend time on starting and on handing over, so together they get twice a loader's pages.
 _PAGES_PER_TASK = 2
+
+# The parameters of `read_datasource` that are not options of `ray.remote`.
+_NOT_REMOTE_OPTIONS = frozenset(
+    ["datasource", "parallelism", "concurrency", "compute", "override_num_blocks"]
+)
 
 
 def read_cassandra(
@@ -53,13 +59,32 @@ def read_cassandra(
     tasks = _parse.argument(
         "override_num_blocks", override_num_blocks, _parse.optional(_parse.integer(1))
     )
+    remote = _remote_keywords(ray_remote_args or {})
     source = _CassandraDatasource(arrow_feed(checked_table(table), settings), tasks)
     return ray.data.read_datasource(
-        source,
-        concurrency=source.most_tasks,
-        override_num_blocks=tasks,
-        ray_remote_args=dict(ray_remote_args or {}),
+        source, concurrency=source.most_tasks, override_num_blocks=tasks, **remote
     )
+
+
+def _remote_keywords(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords by which this version of `read_datasource` takes options of `ray.remote`.
+
+    Ray is replacing its `ray_remote_args` with a parameter for each option. It passes over a
+    keyword that it does not know in silence, so an option that has no way in is refused here.
+    """
+    parameters = inspect.signature(ray.data.read_datasource).parameters
+    named = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+    named -= {*_NOT_REMOTE_OPTIONS, "ray_remote_args"}
+    keywords = {name: value for name, value in options.items() if name in named}
+    others = {name: value for name, value in options.items() if name not in named}
+    if not others:
+        return keywords
+    if "ray_remote_args" not in parameters:
+        raise ConfigError(
+            f"Ray {ray.__version__} does not take {', '.join(others)} for its read tasks. Give "
+            f"ray_remote_args= only these: {', '.join(sorted(named))}."
+        )
+    return keywords | {"ray_remote_args": others}
 
 
 class _CassandraDatasource(ray.data.Datasource):  # type: ignore[misc]
