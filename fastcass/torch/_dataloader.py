@@ -1,7 +1,9 @@
 """A `torch.utils.data.DataLoader` that reads tables with one engine."""
 
+import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, Self, cast
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
 
 import torch
 from torch.utils.data import Subset, default_collate
@@ -19,6 +21,7 @@ from fastcass.torch._transforming import Workers
 
 # A trainer that makes a loader again from its attributes passes one of these.
 _DEFAULT_COLLATE_FNS = (None, default_collate, torch.utils.data.default_convert)
+_SHARED_WITH_TORCH = ("shuffle", "drop_last", "pin_memory", "timeout", "in_order")
 _FOR_SAMPLED = ("transform", "batch_transform", "device", "seed")
 _TO_RESUME = (
     "To resume, give the dataset to torchdata's StatefulDataLoader, or scan the table with "
@@ -30,13 +33,28 @@ _ONLY_FOR_SCANS = {
     "load_state_dict": _TO_RESUME,
 }
 
+_Init = TypeVar("_Init", bound=Callable[..., None])
+
+
+def _noting_arguments(init: _Init) -> _Init:
+    """Store the names of the arguments passed, to tell `drop_last=False` from that default."""
+    _, *names = inspect.signature(init).parameters
+
+    @wraps(init)
+    def noting(self: "DataLoader", *positional: Any, **keywords: Any) -> None:
+        self._passed = {*names[: len(positional)], *keywords}
+        init(self, *positional, **keywords)
+
+    return cast(_Init, noting)
+
 
 class DataLoader(torch.utils.data.DataLoader[Any]):
     """Loads batches of tensors from a `Table`, or from either dataset of this package.
 
     It takes torch's arguments and, for a scan, those of `CassandraIterableDataset`. With a
     `CassandraDataset` or a `Subset` of one, it takes `transform`, `batch_transform`, `device` and
-    `seed`. It treats any other dataset just as torch's own loader does.
+    `seed`. It treats any other dataset just as torch's own loader does. An argument that you pass,
+    such as `shuffle=False`, overrides that of a `CassandraIterableDataset`.
 
     One engine in this process reads the table, and decodes rows straight into each batch. Workers
     only run the transforms and `collate_fn`, so `num_workers` changes neither the rows, their order
@@ -48,6 +66,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             None lets each rank end with its own rows, for evaluation.
     """
 
+    _passed: set[str]
+
+    @_noting_arguments
     def __init__(
         self,
         dataset: Table | torch.utils.data.Dataset[Any],
@@ -89,9 +110,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 "pin_memory": pin_memory,
                 "timeout": timeout,
                 "collate_fn": own_collate_fn,
+                "in_order": in_order,
             }
-            options |= {name: value for name, value in torch_options.items() if value}
-            options |= {} if in_order else {"in_order": False}
+            options |= {
+                name: value
+                for name, value in torch_options.items()
+                if name in self._passed and value is not None
+            }
             dataset = _as_dataset(dataset, batch_size, options)
             batch_size, shuffle = dataset._feed.options.batch_size, None
         elif unwrapped(dataset):
@@ -175,7 +200,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _meet_trainers(self, scan: CassandraIterableDataset) -> None:
-        self.sampler.set_epoch = scan.set_epoch  # type: ignore[attr-defined]
+        self.sampler.set_epoch = scan._set_sampler_epoch  # type: ignore[attr-defined]
         # Accelerate would make its own loader from the dataset, and shard this rank's shard again.
         self._is_accelerate_prepared = True
         if scan._feed.options.in_order:
@@ -229,11 +254,17 @@ def _as_dataset(
         raise ConfigError(
             f"The dataset has batch_size={own} and the loader {batch_size}. Give only one."
         )
+    arguments = source._arguments()
+    present = arguments | {"timeout": arguments["timeout"] or 0}
+    options = {
+        name: value
+        for name, value in options.items()
+        if name not in _SHARED_WITH_TORCH or value != present[name]
+    }
     if not options:
         return source
     if fixed := sorted({"rank", "world_size", "sharding"} & set(options)):
         raise ConfigError(f"{fixed[0]}= decides the dataset's rows. Give it to the dataset.")
-    arguments = source._arguments()
     for name in ("transform", "batch_transform"):
         options = options | {name: chained(arguments[name], options.get(name))}
     copy = CassandraIterableDataset(**arguments | options)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self
 
 import torch
-import torch.distributed as dist
 from torch.utils.data import Dataset, Subset, get_worker_info
 
 from fastcass import _parse
@@ -17,11 +17,14 @@ from fastcass._settings import check_keywords
 from fastcass._table import Table
 from fastcass._transforms import Transforms, chained, samples_of
 from fastcass.errors import StoppedError
-from fastcass.torch._exchange import in_process_group
 from fastcass.torch._slabs import PageableSlabs, choose_slabs
+from fastcass.torch._trainers import data_parallel_shard
 from fastcass.torch._transforming import STOP_ITERATION, Workers, route
 
 _BATCHES_AHEAD = 2
+
+# The dataset whose `__getitems__` this thread is in, and the rows that it has fetched, by index.
+_fetched: ContextVar[tuple[object, dict[int, list[Any]]]] = ContextVar("fetched")
 
 
 class CassandraDataset(Dataset[Any]):
@@ -51,17 +54,19 @@ class CassandraDataset(Dataset[Any]):
         self._reader = Reader(checked_table(table), keys, settings)
         self._settings = self._reader.settings
         self._slabs = PageableSlabs()
-        self._fetched: dict[int, list[Any]] = {}
 
     def __len__(self) -> int:
         return len(self._reader.keys)
 
     def __getitem__(self, index: int) -> Any:
-        fetched = self._fetched.get(index) if isinstance(index, int) else None
+        owner, waiting = _fetched.get((None, {}))
+        fetched = waiting.get(index) if owner is self and isinstance(index, int) else None
         sample = fetched.pop() if fetched else self._samples([index])[0]
         return sample if self.transform is None else self.transform(sample)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        waiting: dict[int, list[Any]] = {}
+        outer = _fetched.set((self, waiting))
         try:
             if type(self).__getitem__ is CassandraDataset.__getitem__:
                 samples, transform = self._samples(indices), self.transform
@@ -69,12 +74,12 @@ class CassandraDataset(Dataset[Any]):
             # A subclass's own method must see each index. If they are ours, it finds rows waiting.
             if type(self).__len__ is CassandraDataset.__len__:
                 for index, sample in zip(indices, self._samples(indices), strict=True):
-                    self._fetched.setdefault(int(index), []).append(sample)
+                    waiting.setdefault(int(index), []).append(sample)
             return [self[int(index)] for index in indices]
         except StopIteration as error:  # Torch would take it for the end of the epoch.
             raise StoppedError(STOP_ITERATION) from error
         finally:
-            self._fetched.clear()
+            _fetched.reset(outer)
 
     def close(self) -> None:
         """Release connections and threads. The next look-up connects again."""
@@ -134,7 +139,6 @@ def sampled_batches(
     with closing(batches):
         delivered = slabs.deliver(batches)
         if finish:
-            rank = dist.get_rank() if in_process_group() else 0
-            delivered = finish(delivered, step_seeds((seed, rank), 0))
+            delivered = finish(delivered, step_seeds((seed, data_parallel_shard().rank), 0))
         for _, batch in delivered:
             yield batch

@@ -16,26 +16,46 @@ from typing import Any
 
 import torch.distributed as dist
 
-from fastcass.errors import RankError
+from fastcass._process_lock import ProcessLock
+from fastcass.errors import ConfigError, RankError
+
+NO_STORE = (
+    "even= needs a store that implements append, add and check, and this process group has none, "
+    "as under torch's MPI back end. Pass steps_per_epoch= and even=None for equal steps without "
+    "one, or initialise the group with gloo or NCCL."
+)
 
 _FAREWELL_SECONDS = 10
 
 # How many epochs this process has begun on each topic. Ranks pair their epochs by this number.
 _epochs: Counter[str] = Counter()
+_epochs_lock = ProcessLock()
 
 
 def in_process_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def has_store() -> bool:
+    """Whether the process group's store works. Under MPI, torch puts a placeholder in its place."""
+    try:
+        _default_store().check(["fastcass"])
+    except RuntimeError as error:
+        return not _is_unimplemented(error)  # The exchange reports any other failure.
+    return True
+
+
 class StoreExchange:
+    """Every process takes part, also where several of them read the same shard."""
+
     def __init__(self, topic: str) -> None:
-        self._store: Any = dist.distributed_c10d._get_default_store()
+        self._store = _default_store()
         self._rank, self._size, self._pid = dist.get_rank(), dist.get_world_size(), os.getpid()
-        _epochs[topic] += 1
+        with _epochs_lock.current:
+            _epochs[topic] = number = _epochs[topic] + 1
         # A store can outlive a job that torchrun restarts.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._prefix = f"fastcass/{attempt}/{topic}/{_epochs[topic]}"
+        self._prefix = f"fastcass/{attempt}/{topic}/{number}"
         self._round = 0
 
     def swap(self, message: Any) -> list[Any]:
@@ -55,6 +75,8 @@ class StoreExchange:
             if self._rank == 0:  # It may host the store, so it must not exit before all have read.
                 _poll(lambda: not store.check([key]), _FAREWELL_SECONDS)
         except RuntimeError as error:
+            if _is_unimplemented(error):
+                raise ConfigError(NO_STORE) from error
             raise RankError(f"The other ranks are gone ({error}). See their logs.") from None
         return [by_rank[rank] for rank in range(self._size)]
 
@@ -74,6 +96,17 @@ class StoreExchange:
         if self._store.add(f"{key}/done", 1) == self._size:
             for name in (f"{key}/sent", f"{key}/done", key):  # Rank 0 waits for the last.
                 self._store.delete_key(name)
+
+
+def _default_store() -> Any:
+    return dist.distributed_c10d._get_default_store()
+
+
+def _is_unimplemented(error: Exception) -> bool:
+    """Torch reports a method that a store lacks with a plain `RuntimeError`."""
+    text = str(error).lower()
+    is_missing = isinstance(error, NotImplementedError)
+    return is_missing or "pure virtual" in text or "not implemented" in text
 
 
 def _poll(condition: Callable[[], bool], seconds: float) -> None:

@@ -1,6 +1,7 @@
 """What a map-style dataset asks of a scripted node, and how it works with torch's own tools."""
 
 import struct
+import threading
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from fastcass.torch import CassandraDataset, DataLoader
 from tests.support import encoding
 from tests.support.epochs import flat, listed, resumed
 from tests.support.scripted import Answer, error
+from tests.support.together import on_threads
 from tests.support.waiting import eventually, settled
 
 
@@ -97,3 +99,32 @@ def test_astras_limit_of_20_keys_is_obeyed(node, dataset, asked):
     node.script = guarded
     assert dataset.__getitems__(range(64)) == list(range(64))
     assert max(map(len, asked)) == 16
+
+
+def test_threads_keep_the_rows_that_were_fetched_for_a_subclass(ids, asked):
+    has_begun, has_ended = threading.Event(), threading.Event()
+
+    class Waiting(CassandraDataset):
+        def __getitem__(self, index):
+            if index == 0:
+                has_begun.set()
+                assert has_ended.wait(20)
+            return super().__getitem__(index) + 1000
+
+    def fetch(first):
+        assert first == 0 or has_begun.wait(20)
+        samples = dataset.__getitems__(range(first, first + 10))
+        has_ended.set()
+        return list(map(int, samples))
+
+    with Waiting(ids, keys=range(200)) as dataset:
+        assert on_threads(fetch, [0, 10]) == [list(range(1000, 1010)), list(range(1010, 1020))]
+    assert list(map(len, asked)) == [10, 10]
+
+
+def test_loaders_on_several_threads_share_a_dataset(dataset):
+    def epoch(seed):
+        noisy = DataLoader(dataset, 16, True, seed=seed, transform=lambda n: n + torch.rand(()))
+        return flat(noisy)
+
+    assert on_threads(epoch, range(4)) == [epoch(seed) for seed in range(4)]

@@ -89,10 +89,19 @@ def test_skip_first_batches_after_load_state_loses_rows(accelerator, ids, tmp_pa
     assert sum(batch.numel() for batch in skip_first_batches(loader, 2)) < 3000
 
 
-def test_accelerate_would_shard_a_shard_again_under_torchs_loader(ids):
-    seen = []
-    for rank in range(2):
-        shard = CassandraIterableDataset(ids, rank=rank, world_size=2)
-        loader = torch.utils.data.DataLoader(shard, 250)
-        seen += flat(prepare_data_loader(loader, num_processes=2, process_index=rank))
-    assert len(seen) == 2500
+def sliced(dataset, rank, **options):
+    loader = torch.utils.data.DataLoader(dataset, 250, **options)
+    return flat(prepare_data_loader(loader, num_processes=2, process_index=rank))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_accelerate_may_not_shard_a_shard_again(ids, workers):
+    with pytest.raises(ConfigError, match=r"shard a shard.*fastcass\.accelerate\.prepare"):
+        sliced(CassandraIterableDataset(ids, rank=0, world_size=2), 0, num_workers=workers)
+
+
+def test_accelerate_may_slice_only_what_all_ranks_read_in_one_order(ids):
+    with pytest.raises(ConfigError, match="in_order=False"):
+        sliced(CassandraIterableDataset(ids, in_order=False), 0)
+    whole = [sliced(CassandraIterableDataset(ids, shuffle=True), rank) for rank in range(2)]
+    assert sorted(whole[0] + whole[1]) == list(range(5000))
