@@ -25,11 +25,11 @@ from fastcass._epoch.even import EvenSteps, Exchange
 from fastcass._epoch.options import Options
 from fastcass._epoch.progress import Progress, Schedule
 from fastcass._epoch.stream import Cut
-from fastcass._locks import Lock
 from fastcass._plan import checkpoint
 from fastcass._plan.checkpoint import Json
 from fastcass._plan.order import step_seeds
 from fastcass._plan.shards import Shard, stored_name
+from fastcass._process_lock import ProcessLock
 from fastcass._settings import Settings
 from fastcass._source import Source
 from fastcass._stats import Meter, Stats
@@ -65,7 +65,7 @@ class Feed:
         self._source: Source | None = None
         self._outdated = list[weakref.ref[Source]]()  # Each lives while an epoch needs it.
         self._values: tuple[tuple[bytes, ...], ...] = ()
-        self._lock = Lock()  # Guards `_source` and `_outdated`. It is never held during a request.
+        self._lock = ProcessLock()  # For `_source` and `_outdated`. No request runs under it.
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_source": None, "_outdated": []}
@@ -76,7 +76,7 @@ class Feed:
         return latest.meter.snapshot() if latest else Stats()
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock.current:
             sources = [self._source, *(old() for old in self._outdated)]
             self._source = None
         for source in filter(None, sources):
@@ -150,7 +150,7 @@ class Feed:
 
     def open(self) -> Source:
         options = self.options
-        with self._lock:
+        with self._lock.current:
             source = self._source
             if source is None or not source.alive:
                 # It is kept before it is opened, so that `close` can interrupt that.
@@ -164,7 +164,7 @@ class Feed:
 
     def _retire(self, source: Source) -> None:
         """Make the next epoch open the table anew. Epochs that are running keep `source`."""
-        with self._lock:
+        with self._lock.current:
             if self._source is source:
                 self._outdated = [*(old for old in self._outdated if old()), weakref.ref(source)]
                 self._source = None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, Self
 
-from fastcass._locks import Lock
+from fastcass._process_lock import ProcessLock
 from fastcass.errors import StoppedError
 
 _END = object()
@@ -23,13 +23,13 @@ class EpochIterator:
     def __init__(self, batches: Generator[Any, None, None]) -> None:
         self._batches = batches
         self._ended_by: str | None = None
-        self._turn = Lock()
+        self._turn = ProcessLock()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        with self._turn:
+        with self._turn.current:
             if self._ended_by:
                 raise StoppedError(
                     f"This epoch was cut short by {self._ended_by}. Iterate over the loader again."
@@ -44,7 +44,7 @@ class EpochIterator:
 
     def close(self) -> None:
         """Stop reading now. Dropping the iterator does the same."""
-        with self._turn:
+        with self._turn.current:
             self._ended_by = self._ended_by or "close()"
             self._batches.close()
 

@@ -12,7 +12,7 @@ from typing import Any
 from fastcass._cache.filler import Filler
 from fastcass._cache.folder import Copy, Manifest
 from fastcass._cache.piece import EMPTY_PIECE_BYTES, DamagedError, StoredPage, read_piece, signature
-from fastcass._locks import Lock
+from fastcass._process_lock import ProcessLock
 from fastcass._settings import Settings
 from fastcass.errors import ConfigError
 
@@ -29,7 +29,7 @@ class Filling:
         self._verified: dict[str, tuple[int, ...]] = {}
         self._kept: dict[str, list[StoredPage]] = {}
         self._kept_bytes = 0
-        self._lock = Lock()  # Epochs on several threads share the three fields above.
+        self._lock = ProcessLock()  # Epochs on several threads share the three fields above.
 
     def names(self) -> frozenset[str]:
         """The pieces that an epoch may use."""
@@ -43,7 +43,7 @@ class Filling:
 
     def load(self, name: str) -> list[StoredPage] | None:
         """None, with a warning, if it is damaged. Raises `FileNotFoundError` if it has gone."""
-        with self._lock:
+        with self._lock.current:
             return self._load(name)
 
     def _load(self, name: str) -> list[StoredPage] | None:

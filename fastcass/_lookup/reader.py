@@ -18,9 +18,9 @@ from fastcass._columns import Columns
 from fastcass._epoch.options import Options
 from fastcass._feed import Feed
 from fastcass._findings import Findings
-from fastcass._locks import Lock
 from fastcass._lookup.fetcher import Fetcher, Found
 from fastcass._lookup.keys import Key, KeyPlan, Keys, given_keys, scanned_keys
+from fastcass._process_lock import ProcessLock
 from fastcass._source import Source, describe_key
 from fastcass.errors import AuthenticationError, ConfigError, DataError
 
@@ -58,7 +58,7 @@ class Reader:
             )
         self._findings = Findings()
         self._open: tuple[Source, Fetcher] | None = None
-        self._connecting = Lock()
+        self._connecting = ProcessLock()
         with closing(self):
             source = self._connect()[0]
             names = source.client.schema.primary_key
@@ -108,7 +108,7 @@ class Reader:
                 self._findings, self._open = Findings(), None
 
     def _connect(self) -> tuple[Source, Fetcher]:
-        with self._connecting:
+        with self._connecting.current:
             opened = self._open
             if opened is None or not opened[0].alive:
                 source = Source(self.table, None, self.settings, _RowPlan, findings=self._findings)

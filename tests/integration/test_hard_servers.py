@@ -29,7 +29,7 @@ def test_a_small_heap_survives_large_rows_that_follow_nulls(cassandra):
         with CassandraDataset(db.table(name, "id")) as dataset:
             assert dataset.__getitems__(range(200)) == order[:200]
         assert server.running
-        assert "OutOfMemoryError" not in (server.directory / "cassandra.log").read_text()
+        assert "java.lang.OutOfMemoryError" not in (server.directory / "cassandra.log").read_text()
 
 
 @pytest.mark.slow

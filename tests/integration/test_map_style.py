@@ -12,6 +12,7 @@ from fastcass._engine.node import Node
 from fastcass.errors import ConfigError, DataError, StoppedError
 from fastcass.torch import CassandraDataset, DataLoader
 from tests.support.database import Database
+from tests.support.together import on_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 LOADERS = pytest.mark.parametrize("loader", [torch.utils.data.DataLoader, DataLoader])
@@ -230,3 +231,18 @@ def test_keys_go_to_their_replicas_in_lists_that_a_guardrail_allows(cassandra, m
         owners = session.cluster.metadata.get_replicas
         assert asked == {key: owners("test", key)[0].address for key in asked}
         assert (len(asked), len(set(asked.values()))) == (500, 2)
+
+
+def test_threads_look_up_large_batches_side_by_side(db):
+    rows = [(key, bytes([key]) * 50_000) for key in range(200)]
+    name = db.create("id int PRIMARY KEY, image blob", "id, image", rows)
+    table = db.table(name, fastcass.Column("image", dtype="uint8"))
+    with CassandraDataset(table, keys=range(200)) as shared:
+
+        def are_right(first):
+            keys = range(first, first + 50)
+            batches = (torch.stack(shared.__getitems__(keys)) for _ in range(5))
+            return all((batch == torch.tensor(keys)[:, None]).all() for batch in batches)
+
+        shared.close()  # So that they also connect at once.
+        assert all(on_threads(are_right, [0, 50, 100, 150]))

@@ -4,14 +4,14 @@ import asyncio
 import gc
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from fastcass import Column, Loader, Table
-from fastcass._locks import Lock
+from fastcass._process_lock import ProcessLock
 from tests.support.scripted import ScriptedNode, ScriptedTable
+from tests.support.together import on_threads
 from tests.support.waiting import eventually, fastcass_threads
 
 ROWS = 3000
@@ -33,11 +33,6 @@ def checked_ids(batch):
 
 def epoch(batches):
     return sorted(key for batch in batches for key in checked_ids(batch))
-
-
-def on_threads(work, arguments):
-    with ThreadPoolExecutor(len(arguments)) as threads:
-        return list(threads.map(work, arguments))
 
 
 @pytest.mark.parametrize("cached", [False, True])
@@ -64,10 +59,9 @@ def test_threads_that_share_an_iterator_share_its_batches(images):
 
 
 def test_threads_that_open_a_loader_together_leave_one_engine_to_close(ids):
-    before, together = fastcass_threads(), threading.Barrier(8)
+    before = fastcass_threads()
 
     def begin(loader):
-        together.wait()
         next(batches := iter(loader))
         return batches
 
@@ -97,9 +91,9 @@ async def test_closing_after_a_wait_that_timed_out_reports_nothing(node, ids, ca
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.timeout(30)
 def test_a_lock_that_another_thread_held_is_free_in_a_forked_child():
-    lock = Lock()
-    on_threads(Lock.__enter__, [lock])
+    lock = ProcessLock()
+    on_threads(lambda held: held.current.acquire(), [lock])
     if (child := os.fork()) == 0:
-        with lock:
+        with lock.current:
             os._exit(7)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7

@@ -369,3 +369,18 @@ def test_a_transform_may_hand_on_a_tuple_column_which_comes_field_by_field():
     with composite_node(rows, "tuple") as node:
         (batch,) = dataset(Table("ks.t", cluster=node.address), 3, transform=dict)
     assert listed(batch["value"]) == [[0, 1, 2], [0, -1, -2]]
+
+
+def test_iterators_on_several_threads_decode_large_batches_side_by_side():
+    def is_whole(batches):
+        seen = []
+        for ids, pixels in batches.as_numpy_iterator():
+            assert (pixels == (ids % 251)[:, None]).all()
+            seen += ids.tolist()
+        return seen == list(range(3000))
+
+    with ScriptedNode(ScriptedTable.counting(3000, payload_bytes=8000)) as node:
+        columns = ["id", Column("payload", dtype="uint8")]
+        with dataset(Table("ks.t", columns, cluster=node.address), 500) as shared:
+            for _ in range(3):
+                assert all(on_threads(is_whole, [shared] * 4))

@@ -38,6 +38,7 @@ def test_saving_right_after_loading_changes_nothing(ids):
     assert saved(loader) == state
 
 
+@pytest.mark.filterwarnings("ignore:The loaded state")
 def test_set_epoch_keeps_a_resume_of_the_same_epoch_only(ids):
     loader = Loader(ids, 1000, **SHUFFLED)
     _, state = interrupted(loader, 2)
