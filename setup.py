@@ -8,9 +8,9 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SOURCES = {
-    "fastcass._batch._native": "csrc/native.pyx",
-    "fastcass._cache._mapping": "csrc/mapping.pyx",
-    "fastcass._pool": "csrc/pool.pyx",
+    "fastcass._native.decoder": "csrc/native.pyx",
+    "fastcass._native.mapping": "csrc/mapping.pyx",
+    "fastcass._native.pool": "csrc/pool.pyx",
 }
 # No -march: csrc/swap.h picks its instructions at run time. -g0 keeps the symbols for profilers.
 FLAGS = ["-O3", "-g0"]
@@ -30,4 +30,4 @@ extensions = [
     for name, source in SOURCES.items()
 ]
 
-setup(ext_modules=cythonize(extensions, include_path=["csrc"], build_dir="build"))
+setup(ext_modules=cythonize(extensions, include_path=["csrc"], build_dir="build", force=True))

@@ -14,10 +14,10 @@ from bench.replayer import ReplayNode
 from bench.report import Section, Spread, Target, ratio
 from bench.timing import Client, count_rows, time_rounds
 from bench.workloads import SEED, Workload
-from fastcass._batch.layout import Layout
-from fastcass._batch.slabs import NumpySlabs
-from fastcass._batch.windows import SlicePage, cut_batches, cut_windows
 from fastcass._cql.messages import ResultRows
+from fastcass._decode.layout import Layout
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._pipeline.windows import SlicePage, cut_batches, cut_windows
 from fastcass._plan.ring import TokenRange
 from fastcass._plan.runs import Run
 from fastcass._plan.shards import Shard

@@ -8,9 +8,9 @@ from unittest import mock
 
 import fastcass
 from bench.recording import Recording, Slice
-from fastcass._engine.access import Access
-from fastcass._engine.client import Client, Query
-from fastcass._settings import Settings
+from fastcass._sources.cassandra.access import Access
+from fastcass._sources.cassandra.client import Client, Query
+from fastcass._spec.settings import Settings
 
 
 def record(table: fastcass.Table, batch_size: int) -> Recording:

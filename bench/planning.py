@@ -14,11 +14,11 @@ from bench.options import Options
 from bench.report import Section
 from bench.timing import BenchError
 from bench.workloads import SEED, WORKLOADS
-from fastcass._epoch.stream import _reads
+from fastcass._pipeline.reader import _reads
 from fastcass._plan import checkpoint
 from fastcass._plan.runs import Position, Run, extent_of, order_seed, share_out, whole_shard
 from fastcass._plan.shards import Shard, cells_of
-from fastcass._source import Source
+from fastcass._sources.cassandra.source import Source
 
 NODES, RANKS, TOKENS = 1_000, 1_024, (16, 256)
 PARTITIONS = 2**35

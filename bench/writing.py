@@ -21,9 +21,9 @@ from bench.options import Options
 from bench.report import Section, Spread, Target, rate_row
 from bench.timing import Client, Pass, check_rows, time_rounds
 from bench.workloads import KEYSPACE, SEED, Workload
-from fastcass._write.api import stored
-from fastcass._write.batches import batches_of
-from fastcass._write.keys import BLOCK_BYTES, BLOCK_ROWS, GENERATED
+from fastcass._ops.write.api import stored
+from fastcass._ops.write.batches import batches_of
+from fastcass._ops.write.keys import BLOCK_BYTES, BLOCK_ROWS, GENERATED
 
 TIMES_LESS_CPU = 5
 DRIVER_CONCURRENCY = 100  # Its default.

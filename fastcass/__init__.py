@@ -3,18 +3,20 @@
 Importing this loads no framework. The adapters are modules of their own, such as `fastcass.torch`.
 """
 
+import sys as _sys
 from importlib.metadata import version as _version
 
 from fastcass import errors
-from fastcass._batch.containers import Masked, Padded, Ragged
-from fastcass._census import Estimate
-from fastcass._cluster import ClusterConfig
-from fastcass._columns import Column, Stack
 from fastcass._loader import Loader
+from fastcass._ops.count import Estimate
+from fastcass._ops.write import Written, write
+from fastcass._pipeline.stats import Stats
 from fastcass._plan.shards import CompositeShards, RangeShards
-from fastcass._stats import Stats
+from fastcass._spec import columns as _columns
+from fastcass._spec.cluster import ClusterConfig
+from fastcass._spec.columns import Column, Stack
 from fastcass._table import Table
-from fastcass._write import Written, write
+from fastcass._util.containers import Masked, Padded, Ragged
 from fastcass.errors import Error
 
 __all__ = [
@@ -36,3 +38,16 @@ __all__ = [
     "write",
 ]
 __version__ = _version("fastcass")
+
+# Users' pickles name the modules in which the first release kept these classes.
+_sys.modules[f"{__name__}._columns"] = _columns
+for _old in (
+    "_batch",
+    "_batch.containers",
+    "_census",
+    "_cluster",
+    "_stats",
+    "_write",
+    "_write.api",
+):
+    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[__name__]

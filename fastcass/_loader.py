@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
-from fastcass import _parse
-from fastcass._batch.slabs import NumpySlabs
-from fastcass._epoch.options import Options
-from fastcass._feed import Feed
-from fastcass._iterators import AsyncEpochIterator, EpochIterator
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._pipeline.iterators import AsyncEpochIterator, EpochIterator
+from fastcass._pipeline.runner import Feed
+from fastcass._pipeline.stats import Stats
 from fastcass._plan.shards import Shard, Sharding
-from fastcass._settings import check_keywords
-from fastcass._stats import Stats
+from fastcass._spec.options import Options
+from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
+from fastcass._util import parsing
 from fastcass.errors import ConfigError
 
 
@@ -29,7 +29,7 @@ class Controls:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration. Without it, epochs count up from 0."""
-        self._feed.schedule.set_epoch(_parse.argument("epoch", epoch, _parse.integer(0)))
+        self._feed.schedule.set_epoch(parsing.argument("epoch", epoch, parsing.integer(0)))
 
     def state_dict(self, *, steps: int | None = None) -> dict[str, Any]:
         """The position after the last batch delivered: small, JSON-safe and without credentials.
@@ -163,5 +163,5 @@ def checked_table(table: object) -> Table:
 
 
 def checked_shard(rank: object, world_size: object) -> Shard:
-    size = _parse.argument("world_size", world_size, _parse.integer(1))
-    return Shard(_parse.argument("rank", rank, _parse.integer(0, size - 1)), size)
+    size = parsing.argument("world_size", world_size, parsing.integer(1))
+    return Shard(parsing.argument("rank", rank, parsing.integer(0, size - 1)), size)

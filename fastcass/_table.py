@@ -4,18 +4,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from fastcass import _census, _parse
-from fastcass._census import Estimate
-from fastcass._cluster import as_cluster_config
-from fastcass._columns import Columns, checked_columns
 from fastcass._cql.conditions import clean_where
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import checked_params
-from fastcass._epoch.options import Options
-from fastcass._extras import needs_extra
-from fastcass._feed import Feed
+from fastcass._ops import count as _census
+from fastcass._ops.count import Estimate
+from fastcass._pipeline.runner import Feed
 from fastcass._plan.splits import Split, shares
-from fastcass._suggest import suggests_keywords
+from fastcass._spec.cluster import as_cluster_config
+from fastcass._spec.columns import Columns, checked_columns
+from fastcass._spec.options import Options
+from fastcass._util import parsing
+from fastcass._util.extras import needs_extra
+from fastcass._util.suggest import suggests_keywords
 from fastcass.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -66,8 +67,8 @@ class Table:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        policies = _parse.one_of(["raise", "mask", "skip"])
-        _parse.normalize(self, allow_filtering=_parse.flag, nulls=policies)
+        policies = parsing.one_of(["raise", "mask", "skip"])
+        parsing.normalize(self, allow_filtering=parsing.flag, nulls=policies)
 
     def __bool__(self) -> bool:
         return True
@@ -86,10 +87,10 @@ class Table:
         The fractions add up to 1, and are shares of the token ring, so row counts follow them only
         on average. A partition's split depends on its key, `seed` and `fractions` alone.
         """
-        seed = _parse.argument("seed", seed, _parse.seed)
+        seed = parsing.argument("seed", seed, parsing.seed)
         return tuple(
             replace(self, _splits=(*self._splits, Split(seed, low, high)))
-            for low, high in _parse.argument("fractions", fractions, shares)
+            for low, high in parsing.argument("fractions", fractions, shares)
         )
 
     def read(self, **settings: Any) -> Any:
@@ -106,13 +107,13 @@ class Table:
         A null stays a null, unless its column has a `fill` or the table has `nulls="skip"`.
         """
         with needs_extra("pandas"):
-            from fastcass._arrow.reading import read_table
+            from fastcass._ops.arrow import read_table
         return read_table(self, settings)
 
     def to_pandas(self, **settings: Any) -> "pandas.DataFrame":
         """The same as a DataFrame. A column that holds a null gets one of the nullable dtypes."""
         with needs_extra("pandas"):
-            from fastcass._arrow.frames import as_frame
+            from fastcass._decode.arrow.frames import as_frame
         return as_frame(self.to_arrow(**settings), always_nullable=self.nulls == "mask")
 
     def count(self, **settings: Any) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from fastcass._extras import needs_extra as _needs_extra
+from fastcass._util.extras import needs_extra as _needs_extra
 from fastcass.errors import ConfigError
 
 with _needs_extra("accelerate"):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastcass._extras import needs_extra as _needs_extra
+from fastcass._util.extras import needs_extra as _needs_extra
 from fastcass.errors import ConfigError
 
 with _needs_extra("lightning"):

@@ -8,14 +8,14 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from fastcass import _parse
-from fastcass._census import estimate_of
-from fastcass._extras import needs_extra
-from fastcass._feed import Feed
 from fastcass._loader import checked_table
+from fastcass._ops.count import estimate_of
+from fastcass._pipeline.runner import Feed
 from fastcass._plan.shards import Shard
-from fastcass._settings import check_keywords
+from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
+from fastcass._util import parsing
+from fastcass._util.extras import needs_extra
 from fastcass.errors import ConfigError, SchemaError
 
 with needs_extra("ray"):
@@ -23,7 +23,7 @@ with needs_extra("ray"):
     import ray.data
     from ray.data.block import BlockMetadata
 
-    from fastcass._arrow.reading import arrow_feed, batch_rows, record_batches, schema_of
+    from fastcass._ops.arrow import arrow_feed, batch_rows, record_batches, schema_of
 
 __all__ = ["read_cassandra"]
 
@@ -56,8 +56,8 @@ def read_cassandra(
             `FASTCASS_*` variables. `concurrency` and the rate caps bound all tasks together.
     """
     check_keywords(settings, read_cassandra)
-    tasks = _parse.argument(
-        "override_num_blocks", override_num_blocks, _parse.optional(_parse.integer(1))
+    tasks = parsing.argument(
+        "override_num_blocks", override_num_blocks, parsing.optional(parsing.integer(1))
     )
     remote = _remote_keywords(ray_remote_args or {})
     source = _CassandraDatasource(arrow_feed(checked_table(table), settings), tasks)

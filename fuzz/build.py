@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / "build" / "fuzz"
 SITE = FOLDER / "site"
-EXTENSIONS = {"fastcass._batch._native": "native", "fastcass._pool": "pool"}
+EXTENSIONS = {"fastcass._native.decoder": "native", "fastcass._native.pool": "pool"}
 
 _CHECKS = [
     "-fsanitize=address,undefined,float-cast-overflow",

@@ -9,8 +9,8 @@ from contextlib import suppress
 import lz4.block
 
 from fastcass._cql import frames, messages
-from fastcass._engine.connection import Connection
-from fastcass._pool import Pool
+from fastcass._native.pool import Pool
+from fastcass._sources.cassandra.connection import Connection
 from fastcass.errors import Error
 from tests.support import encoding
 from tests.support.encoding import ERROR, RESULT, frame, int32, string

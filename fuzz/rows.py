@@ -11,13 +11,13 @@ from random import Random
 import numpy as np
 
 from fastcass import Column, Stack
-from fastcass._batch._native import NUMBERS, CellError, Rows
-from fastcass._batch.faults import Fault
-from fastcass._batch.fields import Selected, plan_output
-from fastcass._batch.layout import Placement, make_layout
-from fastcass._columns import UNSET
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
+from fastcass._decode.faults import Fault
+from fastcass._decode.fields import Selected, plan_output
+from fastcass._decode.layout import Placement, make_layout
+from fastcass._native.decoder import NUMBERS, CellError, Rows
+from fastcass._spec.columns import UNSET
 from fastcass.errors import Error
 from tests.support.encoding import cell, collection
 

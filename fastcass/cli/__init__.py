@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fastcass._settings import warn_of_unknown_variables
+from fastcass._spec.settings import warn_of_unknown_variables
 from fastcass.cli._cache import cache
 from fastcass.cli._demo import demo
 from fastcass.cli._inspect import inspect

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from fastcass._batch.forms import form_of
-from fastcass._source import Source
+from fastcass._decode.forms import form_of
+from fastcass._sources.cassandra.source import Source
 from fastcass.cli._output import shortened
 from fastcass.cli._survey import Seen, is_thawed
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import click
 
-from fastcass import _parse
-from fastcass._cache.folder import Copy, copies_in
-from fastcass._cache.piece import DamagedError
 from fastcass._cql.statements import TableName
-from fastcass._suggest import suggest
+from fastcass._sources.cache.folder import Copy, copies_in
+from fastcass._sources.cache.piece import DamagedError
+from fastcass._util import parsing
+from fastcass._util.suggest import suggest
 from fastcass.cli._output import counted, echo_json, echo_table, in_bytes, json_option, shortened
 from fastcass.errors import ConfigError
 
@@ -65,7 +65,7 @@ def clear(folder: Path, table: str | None, older_than: str | None, as_json: bool
     """
     # An empty filter is refused: a script's unset variable must not clear everything.
     name = None if table is None else str(TableName.parse(table))
-    age = _parse.argument("--older-than", older_than, _parse.optional(_parse.seconds))
+    age = parsing.argument("--older-than", older_than, parsing.optional(parsing.seconds))
     entries = _entries_in(folder)
     if name:
         known = {entry.table for entry in entries if entry.table}

@@ -2,7 +2,7 @@
 
 import click
 
-from fastcass._extras import needs_extra
+from fastcass._util.extras import needs_extra
 
 
 @click.command()

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from fastcass import Column, Table
-from fastcass._progress import progress_bar
+from fastcass._util.progress import progress_bar
 from fastcass.torch import DataLoader
 
 _BRIGHTEST = 16

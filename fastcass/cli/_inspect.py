@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from fastcass._census import RowsOnly, estimate_of
 from fastcass._cql.values import decode_value
-from fastcass._engine.catalog import Schema
-from fastcass._epoch.options import Options
-from fastcass._feed import Feed
+from fastcass._ops.count import RowsOnly, estimate_of
+from fastcass._pipeline.runner import Feed
+from fastcass._sources.cassandra.catalog import Schema
+from fastcass._spec.options import Options
 from fastcass._table import Table
 from fastcass.cli._advice import advise
 from fastcass.cli._options import (

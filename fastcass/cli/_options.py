@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from fastcass import _parse
-from fastcass._settings import DEFINITIONS, read_variable, variable
+from fastcass._spec.settings import DEFINITIONS, read_variable, variable
+from fastcass._util import parsing
 from fastcass.errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,10 +30,10 @@ CONNECTION = (
 LOGIN_HELP = f"The password comes from {variable('password')}, or else from a prompt."
 
 _METAVARS: dict[object, str] = {
-    _parse.path: "FILE",
-    _parse.text: "NAME",
-    _parse.rate: "N",
-    _parse.byte_rate: "SIZE",
+    parsing.path: "FILE",
+    parsing.text: "NAME",
+    parsing.rate: "N",
+    parsing.byte_rate: "SIZE",
 }
 
 
@@ -41,10 +41,10 @@ def parsed_by(parse: Callable[[Any], Any]) -> Callable[[Any, click.Parameter, An
     """A callback that reads an option as its variable would be read."""
 
     def callback(context: click.Context, option: click.Parameter, typed: object) -> Any:
-        if typed is None or not (bare := _parse.unquoted(str(typed))):
+        if typed is None or not (bare := parsing.unquoted(str(typed))):
             return None
         try:
-            return _parse.argument(option.opts[0], bare, parse)
+            return parsing.argument(option.opts[0], bare, parse)
         except ConfigError as mistake:
             raise click.UsageError(str(mistake), context) from None
 
@@ -57,7 +57,7 @@ def setting_options(*names: str) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for name in reversed(names):
             parse, default, meaning = DEFINITIONS[name]
-            flag, is_switch = name.replace("_", "-"), parse is _parse.switch
+            flag, is_switch = name.replace("_", "-"), parse is parsing.switch
             fallback = variable(name) + (f", or {default}" if default else "")
             command = click.option(
                 f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fastcass._settings import read_variable
+from fastcass._spec.settings import read_variable
 from fastcass.cli._output import echo_json, json_option
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import click
 
-from fastcass import _parse
-from fastcass._settings import DEFINITIONS, Settings, read_variable, variable
+from fastcass._spec.settings import DEFINITIONS, Settings, read_variable, variable
+from fastcass._util import parsing
 from fastcass.cli._options import CONNECTION, setting_options
 from fastcass.cli._output import echo_json, echo_table, json_option
 from fastcass.errors import ConfigError
@@ -36,7 +36,7 @@ def settings(as_json: bool, **options: Any) -> None:
         echo_json({name: state._asdict() for name, state in states.items()})
     else:
         echo_table(["SETTING", "FROM", "VALUE"], starmap(_row, states.items()))
-    if (password := read_variable("password")) and password != _parse.unquoted(password):
+    if (password := read_variable("password")) and password != parsing.unquoted(password):
         note = f"The quotes or spaces around {variable('password')} count as part of it."
         click.echo(note, err=True)
     if errors := [state.error for state in states.values() if state.error]:
@@ -50,10 +50,10 @@ def _state_of(name: str, option: object) -> _State:
         return _State(variable(name), _plain(option), _as_text(option), "option")
     typed = read_variable(name)
     text, source = (typed, "variable") if typed else (default, "default")
-    if text and parse is _parse.secret:
+    if text and parse is parsing.secret:
         return _State(variable(name), _HIDDEN, _HIDDEN, source)
     try:
-        value = text and _parse.argument(variable(name), text, parse)
+        value = text and parsing.argument(variable(name), text, parse)
     except ConfigError as mistake:
         shown = _HIDDEN if "@" in str(text) else text  # As in user:password@host.
         return _State(variable(name), None, shown, source, str(mistake))

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcass._batch.containers import Masked, Padded, Ragged
-from fastcass._batch.forms import form_of
-from fastcass._batch.planning import BatchPlan
-from fastcass._batch.slabs import NumpySlabs
-from fastcass._columns import Column
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.values import value_decoder
-from fastcass._source import Source
+from fastcass._decode.forms import form_of
+from fastcass._decode.projection import BatchPlan
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._sources.cassandra.source import Source
+from fastcass._spec.columns import Column
+from fastcass._util.containers import Masked, Padded, Ragged
 from fastcass.errors import DataError
 
 _PLACES = 8  # Of the ring, so that a few wide partitions do not make up the whole sample.

@@ -12,12 +12,12 @@ from itertools import chain, takewhile
 from statistics import fmean
 from typing import Any
 
-from fastcass._census import RowsOnly, slices_of
-from fastcass._engine.scan import Read
-from fastcass._epoch.options import Options
-from fastcass._feed import Feed
-from fastcass._source import Source
-from fastcass._stats import Meter, Stats
+from fastcass._ops.count import RowsOnly, slices_of
+from fastcass._pipeline.runner import Feed
+from fastcass._pipeline.stats import Meter, Stats
+from fastcass._sources.cassandra.scan import Read
+from fastcass._sources.cassandra.source import Source
+from fastcass._spec.options import Options
 from fastcass._table import Table
 from fastcass.cli._sweep import Changes
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from fastcass import _parse
-from fastcass._progress import progress_bar
-from fastcass._settings import DEFINITIONS, read_variable, variable
-from fastcass._source import Source
+from fastcass._sources.cassandra.source import Source
+from fastcass._spec.settings import DEFINITIONS, read_variable, variable
 from fastcass._table import Table
+from fastcass._util import parsing
+from fastcass._util.progress import progress_bar
 from fastcass.cli._options import (
     CONNECTION,
     LOGIN_HELP,
@@ -33,7 +33,7 @@ _MOST_CONCURRENCY = 128
 @click.option(
     "--seconds",
     metavar="TIME",
-    callback=parsed_by(_parse.seconds),
+    callback=parsed_by(parsing.seconds),
     help=f"How long to read, as in 45 or 2min.  [default: {_DEFAULT_SECONDS}]",
 )
 @setting_options("max_rows_per_s", "max_bytes_per_s", *CONNECTION)

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from fastcass._extras import needs_extra
+from fastcass._util.extras import needs_extra
 from fastcass.errors import LocalServerError
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from jgo.maven import Artifact, MavenContext, PythonResolver
 from jgo.parse import Coordinate
 
-from fastcass._progress import progress_bar
+from fastcass._util.progress import progress_bar
 
 _PARALLEL_DOWNLOADS = 8
 

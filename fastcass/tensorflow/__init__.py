@@ -1,6 +1,6 @@
 """`tf.data` datasets that read from Cassandra."""
 
-from fastcass._extras import needs_extra as _needs_extra
+from fastcass._util.extras import needs_extra as _needs_extra
 
 with _needs_extra("tensorflow"):
     from fastcass.tensorflow._dataset import dataset

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fastcass._batch.containers import Ragged
-from fastcass._pool import Pool
+from fastcass._native.pool import Pool
+from fastcass._util.containers import Ragged
 from fastcass.errors import DataError
 from fastcass.tensorflow._signature import as_array
 

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from fastcass import _parse
-from fastcass._feed import Feed
-from fastcass._iterators import EpochIterator
 from fastcass._loader import Loader
-from fastcass._stats import Stats, combined
+from fastcass._pipeline.iterators import EpochIterator
+from fastcass._pipeline.runner import Feed
+from fastcass._pipeline.stats import Stats, combined
 from fastcass._table import Table
+from fastcass._util import parsing
 from fastcass.tensorflow._chunks import Chunks
 from fastcass.tensorflow._extending import extend
 from fastcass.tensorflow._keras import refuse_auto_sharding
@@ -67,7 +67,7 @@ class DatasetControls:
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration. Without it, epochs count up from 0."""
         for feed in self._feeds:
-            feed.schedule.set_epoch(_parse.argument("epoch", epoch, _parse.integer(0)))
+            feed.schedule.set_epoch(parsing.argument("epoch", epoch, parsing.integer(0)))
 
     def refresh_cache(self) -> None:
         """Discard the cached rows. The next epoch fetches them again."""

@@ -15,9 +15,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from fastcass import _census, _parse
-from fastcass._feed import LARGE_IMBALANCE, Feed
+from fastcass._ops import count as _census
+from fastcass._pipeline.runner import LARGE_IMBALANCE, Feed
 from fastcass._table import Table
+from fastcass._util import parsing
 from fastcass.errors import ConfigError, DataError, RankError
 from fastcass.tensorflow._dataset import DatasetControls, feed_of, pipeline, with_controls
 
@@ -49,7 +50,9 @@ def distribute(
         **options: Any other argument of `fastcass.Loader`, such as `sharding=` or `shuffle=True`.
     """
     size = _replica_batch_size(strategy, global_batch_size)
-    steps = _parse.argument("steps_per_epoch", steps_per_epoch, _parse.optional(_parse.integer(1)))
+    steps = parsing.argument(
+        "steps_per_epoch", steps_per_epoch, parsing.optional(parsing.integer(1))
+    )
     for name in ("rank", "world_size", "drop_last"):
         if name in options:
             raise ConfigError(
@@ -100,7 +103,7 @@ def _replica_batch_size(strategy: Any, global_batch_size: object) -> int:
             "ParameterServerStrategy runs datasets in other processes, where fastcass cannot "
             "follow. Use MultiWorkerMirroredStrategy."
         )
-    rows = _parse.argument("global_batch_size", global_batch_size, _parse.integer(1))
+    rows = parsing.argument("global_batch_size", global_batch_size, parsing.integer(1))
     replicas: int = strategy.num_replicas_in_sync
     if rows % replicas:
         raise ConfigError(

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fastcass._batch.containers import Ragged
-from fastcass._batch.forms import form_of, refusal
-from fastcass._batch.layout import Placement
-from fastcass._batch.slabs import NumpySlabs
-from fastcass._columns import Column
-from fastcass._feed import Feed
+from fastcass._decode.forms import form_of, refusal
+from fastcass._decode.layout import Placement
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._pipeline.runner import Feed
+from fastcass._spec.columns import Column
+from fastcass._util.containers import Ragged
 from fastcass.errors import ConfigError, DataError, SchemaError
 
 _STRINGS = ("text", "ascii", "blob")

@@ -1,6 +1,6 @@
 """PyTorch loaders that read from Cassandra."""
 
-from fastcass._extras import needs_extra as _needs_extra
+from fastcass._util.extras import needs_extra as _needs_extra
 
 with _needs_extra("torch"):
     from fastcass.torch._dataloader import DataLoader

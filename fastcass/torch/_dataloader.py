@@ -8,11 +8,11 @@ from typing import Any, Self, TypeVar, cast
 import torch
 from torch.utils.data import Subset, default_collate
 
-from fastcass import _parse
-from fastcass._iterators import EpochIterator
-from fastcass._settings import check_keywords
+from fastcass._pipeline.iterators import EpochIterator
+from fastcass._pipeline.transforms import Transforms, chained
+from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
-from fastcass._transforms import Transforms, chained
+from fastcass._util import parsing
 from fastcass.errors import ConfigError
 from fastcass.torch._dataset import CassandraDataset, sampled_batches, unwrapped
 from fastcass.torch._iterable import CassandraIterableDataset
@@ -125,10 +125,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             if self._transforms:  # A trainer that makes a loader of its own keeps only this.
                 collate_fn = self._transforms
             if generator is None and options.get("seed") is not None:
-                seed = _parse.argument("seed", options["seed"], _parse.seed)
+                seed = parsing.argument("seed", options["seed"], parsing.seed)
                 generator = torch.Generator().manual_seed(seed)
             device = options.get("device")
-            self._device = _parse.argument("device", device, _parse.optional(parse_device))
+            self._device = parsing.argument("device", device, parsing.optional(parse_device))
         elif options:
             raise ConfigError(
                 f"{', '.join(options)} can be given only with a fastcass table or dataset whose "
@@ -153,7 +153,9 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.even = _parse.argument("even", even, _parse.optional(_parse.one_of(["pad", "drop"])))
+        self.even = parsing.argument(
+            "even", even, parsing.optional(parsing.one_of(["pad", "drop"]))
+        )
         self._workers = Workers(self) if num_workers else None
         if self._scans:
             self._meet_trainers(self._scan)
@@ -235,7 +237,7 @@ def _sampled_transforms(options: dict[str, Any], collate_fn: Any, batched: bool)
             "with a DistributedSampler."
         )
     transform, batch_transform = (
-        _parse.argument(name, options.get(name), _parse.optional(_parse.function))
+        parsing.argument(name, options.get(name), parsing.optional(parsing.function))
         for name in ("transform", "batch_transform")
     )
     return Transforms(transform, collate_fn, batch_transform, batched, default_collate)

@@ -9,13 +9,13 @@ from typing import Any, Self
 import torch
 from torch.utils.data import Dataset, Subset, get_worker_info
 
-from fastcass import _parse
 from fastcass._loader import checked_table
-from fastcass._lookup.reader import Reader
+from fastcass._ops.lookups.reader import Reader
+from fastcass._pipeline.transforms import Transforms, chained, samples_of
 from fastcass._plan.order import step_seeds
-from fastcass._settings import check_keywords
+from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
-from fastcass._transforms import Transforms, chained, samples_of
+from fastcass._util import parsing
 from fastcass.errors import StoppedError
 from fastcass.torch._slabs import PageableSlabs, choose_slabs
 from fastcass.torch._trainers import data_parallel_shard
@@ -50,7 +50,9 @@ class CassandraDataset(Dataset[Any]):
         **settings: Any,
     ) -> None:
         check_keywords(settings, CassandraDataset.__init__)
-        self.transform = _parse.argument("transform", transform, _parse.optional(_parse.function))
+        self.transform = parsing.argument(
+            "transform", transform, parsing.optional(parsing.function)
+        )
         self._reader = Reader(checked_table(table), keys, settings)
         self._settings = self._reader.settings
         self._slabs = PageableSlabs()

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from fastcass._process_lock import ProcessLock
+from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError, RankError
 
 NO_STORE = (

@@ -12,14 +12,14 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
-from fastcass import _parse
-from fastcass._epoch.options import Options
-from fastcass._feed import Even, Feed
-from fastcass._iterators import EpochIterator
 from fastcass._loader import Controls, checked_shard, checked_table, length_of
+from fastcass._pipeline.iterators import EpochIterator
+from fastcass._pipeline.runner import Even, Feed
 from fastcass._plan.shards import Shard, Sharding
-from fastcass._settings import check_keywords
+from fastcass._spec.options import Options
+from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
+from fastcass._util import parsing
 from fastcass.errors import ConfigError, StateError
 from fastcass.torch import _trainers
 from fastcass.torch._exchange import NO_STORE, StoreExchange, has_store, in_process_group
@@ -85,7 +85,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         )
         self._feed = Feed(checked_table(table), options, settings)
         self._rank, self._world_size = rank, world_size
-        self._device = _parse.argument("device", device, _parse.optional(parse_device))
+        self._device = parsing.argument("device", device, parsing.optional(parse_device))
         self._pin_memory = pin_memory
         self._slabs: Target | None = None
         self._worker_epochs = WorkerEpochs()

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fastcass._batch.layout import Decoded, Placement
-from fastcass._batch.slabs import NumpySlabs, Slabs
-from fastcass._process_lock import ProcessLock
-from fastcass._transforms import Delivered, rebuilt
+from fastcass._decode.layout import Decoded, Placement
+from fastcass._decode.slabs import NumpySlabs, Slabs
+from fastcass._pipeline.transforms import Delivered, rebuilt
+from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError
 
 _MOST_PINNED_BYTES = 2 << 30

@@ -17,9 +17,9 @@ from typing import Any
 
 import torch
 
-from fastcass._batch.slabs import Slabs
-from fastcass._process_lock import ProcessLock
-from fastcass._transforms import Delivered, Finish, Transforms
+from fastcass._decode.slabs import Slabs
+from fastcass._pipeline.transforms import Delivered, Finish, Transforms
+from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import DataError, StoppedError
 from fastcass.torch._slabs import PageableSlabs, Target
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from fastcass import Column, CompositeShards, Loader, RangeShards
-from fastcass._engine.client import Client
+from fastcass._sources.cassandra.client import Client
 
 ROWS = [(key, step, key * 100 + step, key % 3 or None) for key in range(60) for step in range(9)]
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import Subset, WeightedRandomSampler, random_split
 
 import fastcass
-from fastcass._engine.node import Node
+from fastcass._sources.cassandra.node import Node
 from fastcass.errors import ConfigError, DataError, StoppedError
 from fastcass.torch import CassandraDataset, DataLoader
 from tests.support.database import Database

@@ -9,8 +9,8 @@ from cassandra.metadata import Murmur3Token
 
 import fastcass
 from fastcass import Loader
-from fastcass._engine.client import Query
-from fastcass._engine.node import Node
+from fastcass._sources.cassandra.client import Query
+from fastcass._sources.cassandra.node import Node
 from fastcass.errors import StateError
 from fastcass.torch import CassandraDataset, DataLoader
 from tests.support.caches import pieces

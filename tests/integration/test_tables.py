@@ -8,7 +8,7 @@ from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
 from cassandra.policies import DCAwareRoundRobinPolicy, TokenAwarePolicy
 
 from fastcass import Loader, RangeShards, Stack, Table
-from fastcass._engine.client import Client
+from fastcass._sources.cassandra.client import Client
 from fastcass.errors import ConfigError, SchemaError
 from tests.support.epochs import flat, interrupted, listed, resumed
 from tests.support.proxy import Proxy

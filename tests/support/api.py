@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from fastcass._settings import DEFINITIONS, Settings, variable
+from fastcass._spec.settings import DEFINITIONS, Settings, variable
 
 
 def promises(module):

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from fastcass import Column, Masked, Padded, Ragged
-from fastcass._columns import UNSET
 from fastcass._cql.types import CqlType
+from fastcass._spec.columns import UNSET
 from tests.support.encoding import collection
 
 WIRE = {

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from fastcass import Column, Stack, Table
-from fastcass._batch import layout
+from fastcass._decode import layout
 from fastcass.errors import ConfigError, DataError, SchemaError
 from tests.support.encoding import TYPE_IDS, collection, int32
 from tests.support.scripted import ScriptedNode, ScriptedTable
@@ -46,7 +46,7 @@ def decimal(unscaled, scale):
 
 
 def test_many_batches_keep_their_order_and_their_nulls(table_of, monkeypatch):
-    monkeypatch.setattr("fastcass._arrow.reading._MOST_BATCH_ROWS", 13)
+    monkeypatch.setattr("fastcass._ops.arrow._MOST_BATCH_ROWS", 13)
     texts = [None if i % 7 == 0 else "é" * (i % 3) for i in range(200)]
     table = table_of("text", [None if t is None else t.encode() for t in texts], None)
     found = table.to_arrow(page_bytes=100)

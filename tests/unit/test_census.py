@@ -2,7 +2,8 @@
 
 import pytest
 
-from fastcass import Column, Loader, Table, _census
+from fastcass import Column, Loader, Table
+from fastcass._ops import count as _census
 from fastcass._plan.shards import Shard
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
 

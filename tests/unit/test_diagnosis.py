@@ -7,11 +7,11 @@ import pytest
 
 import fastcass
 from fastcass import Loader
-from fastcass._batch.layout import Layout
-from fastcass._batch.slabs import NumpySlabs
-from fastcass._cache.store import Filling
-from fastcass._diagnosis import Waits, diagnose
-from fastcass._engine.traffic import Traffic
+from fastcass._decode.layout import Layout
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._pipeline.diagnosis import Waits, diagnose
+from fastcass._sources.cache.store import Filling
+from fastcass._util.metrics import Traffic
 from tests.support import encoding
 from tests.support.proxy import Proxy
 from tests.support.scripted import Answer

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fastcass._pool import ALIGNMENT, Pool
+from fastcass._native.pool import ALIGNMENT, Pool
 
 
 def address(array):

@@ -6,7 +6,7 @@ import sys
 
 SCRIPT = """if True:
     import json, sys, ray.data, fastcass, fastcass.ray
-    from fastcass._feed import Feed
+    from fastcass._pipeline.runner import Feed
 
     ray.data.read_datasource = lambda source, **options: (source, options)
     table = fastcass.Table("ks.t", "id", cluster=sys.argv[1])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import fastcass
-from fastcass._settings import DEFINITIONS, Settings, variable
+from fastcass._spec.settings import DEFINITIONS, Settings, variable
 from fastcass.errors import ConfigError
 
 
@@ -119,7 +119,7 @@ def test_a_password_keeps_its_quotes_and_spaces(monkeypatch):
     ],
 )
 def test_a_misspelt_variable_gives_one_warning(monkeypatch, name, hint):
-    monkeypatch.setattr("fastcass._settings._warned_of", set())
+    monkeypatch.setattr("fastcass._spec.settings._warned_of", set())
     monkeypatch.setenv("FASTCASS_JAVA_HOME", "/java")
     monkeypatch.setenv(name, "hunter2")
     with pytest.warns(UserWarning, match=hint) as warned:

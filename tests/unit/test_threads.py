@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fastcass import Column, Loader, Table
-from fastcass._process_lock import ProcessLock
+from fastcass._util.process_lock import ProcessLock
 from tests.support.scripted import ScriptedNode, ScriptedTable
 from tests.support.together import on_threads
 from tests.support.waiting import eventually, fastcass_threads

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastcass
-from fastcass._transforms import collate, samples_of
+from fastcass._pipeline.transforms import collate, samples_of
 from fastcass.errors import ConfigError, DataError, StoppedError
 from tests.support.encoding import int32
 from tests.support.epochs import flat, interrupted, listed, resumed
@@ -139,7 +139,7 @@ def test_a_transform_may_wait_for_a_loader_on_another_thread(ids, monkeypatch):
         inner = fastcass.Loader(ids, 3, batch_transform=abs)
         return on_threads(lambda loader: next(iter(loader)), [inner])[0]
 
-    monkeypatch.setattr("fastcass._transforms._GENERATORS_TIMEOUT_SECONDS", 0.01)
+    monkeypatch.setattr("fastcass._pipeline.transforms._GENERATORS_TIMEOUT_SECONDS", 0.01)
     with pytest.warns(UserWarning, match="random numbers may not repeat"):
         batch = next(iter(fastcass.Loader(ids, 10, batch_transform=first_of_another)))
     assert batch.tolist() == [0, 1, 2]

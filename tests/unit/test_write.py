@@ -15,11 +15,11 @@ from cassandra.metadata import Murmur3Token
 import fastcass
 from fastcass import _progress
 from fastcass._cql.types import CqlType
-from fastcass._engine.connection import Connection
-from fastcass._engine.writing import WritingClient
-from fastcass._write import keys
-from fastcass._write.batches import batches_of
-from fastcass._write.cells import TableColumn
+from fastcass._ops.write import keys
+from fastcass._ops.write.batches import batches_of
+from fastcass._ops.write.cells import TableColumn
+from fastcass._sources.cassandra.connection import Connection
+from fastcass._sources.cassandra.writing import WritingClient
 from fastcass.errors import AuthenticationError, ClusterError, ConfigError, DataError
 from tests.support import encoding
 from tests.support.scripted import Answer, ScriptedNode, ScriptedTable, error
@@ -135,7 +135,7 @@ def in_flight(monkeypatch):
 
     monkeypatch.setattr(WritingClient, "store", counted)
     # With no time on the wire, the default does not grow.
-    monkeypatch.setattr("fastcass._engine.pacing.Concurrency.observe", lambda *_: None)
+    monkeypatch.setattr("fastcass._sources.cassandra.pacing.Concurrency.observe", lambda *_: None)
     return counts
 
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from fastcass._settings import Settings
-from fastcass._write.bursts import bursts_of
+from fastcass._ops.write.bursts import bursts_of
+from fastcass._spec.settings import Settings
 
 ONE_NODE = SimpleNamespace(replicas=[frozenset()])
 

@@ -12,12 +12,12 @@ import torch
 
 from fastcass import Column
 from fastcass._cql.types import CqlType
-from fastcass._write.casts import cast
-from fastcass._write.cells import TableColumn, encode
-from fastcass._write.design import design
-from fastcass._write.frames import any_series
-from fastcass._write.series import UnfitError, series_of
-from fastcass._written import Recorded, with_defaults
+from fastcass._ops.write.casts import cast
+from fastcass._ops.write.cells import TableColumn, encode
+from fastcass._ops.write.design import design
+from fastcass._ops.write.frames import any_series
+from fastcass._ops.write.series import UnfitError, series_of
+from fastcass._spec.recorded import Recorded, with_defaults
 
 
 def chosen(rows):

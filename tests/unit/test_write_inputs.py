@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from fastcass import Padded
-from fastcass._write.batches import batches_of
-from fastcass._write.design import design
+from fastcass._ops.write.batches import batches_of
+from fastcass._ops.write.design import design
 
 
 def test_a_frames_index_is_left_out():

@@ -14,10 +14,10 @@ import pytest
 from fastcass import Column
 from fastcass._cql.types import parse_class
 from fastcass._cql.values import decode_value
-from fastcass._write.cells import TableColumn, encode
-from fastcass._write.design import design
-from fastcass._write.frames import any_series
-from fastcass._write.series import UnfitError
+from fastcass._ops.write.cells import TableColumn, encode
+from fastcass._ops.write.design import design
+from fastcass._ops.write.frames import any_series
+from fastcass._ops.write.series import UnfitError
 
 POINT = "UserType(ks,706f696e74,78:Int32Type,79:UTF8Type)"  # With the fields x and y.
 PAIR = "TupleType(UTF8Type,UTF8Type)"

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from fastcass import Column, Padded, Ragged, Table
-from fastcass._write.batches import batches_of
-from fastcass._write.design import design
-from fastcass._written import Recorded, make_comment
+from fastcass._ops.write.batches import batches_of
+from fastcass._ops.write.design import design
+from fastcass._spec.recorded import Recorded, make_comment
 from fastcass.errors import SchemaError
 from tests.support.encoding import int32
 from tests.support.scripted import ScriptedNode, ScriptedTable

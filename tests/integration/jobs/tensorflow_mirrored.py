@@ -12,7 +12,7 @@ from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import Cluster
 
 import fastcass
-from fastcass import _census
+from fastcass._ops import count as _census
 from fastcass.errors import ConfigError, DataError
 from fastcass.tensorflow import dataset, distribute
 from tests.support.manual import python_blocks

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from fastcass._batch.fills import constant_row
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
-from fastcass._write import casts
-from fastcass._write.series import UnfitError
+from fastcass._decode.fills import constant_row
+from fastcass._ops.write import casts
+from fastcass._ops.write.series import UnfitError
 from fastcass.errors import SchemaError
 from fastcass.torch._slabs import PageableSlabs
 from tests.unit.batch.test_decoder import CellError, cast

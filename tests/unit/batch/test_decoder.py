@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastcass import Column
-from fastcass._batch._native import CellError, Decoder, Rows
-from fastcass._batch.fields import Selected, plan_output
-from fastcass._batch.layout import make_layout
-from fastcass._batch.outputs import Field
-from fastcass._batch.slabs import NumpySlabs
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
+from fastcass._decode.fields import Selected, plan_output
+from fastcass._decode.layout import make_layout
+from fastcass._decode.outputs import Field
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._native.decoder import CellError, Decoder, Rows
 from fastcass.torch._slabs import PageableSlabs
 from tests.support.encoding import cell
 from tests.support.reference import WIRE, Case, reference, require, rows_of

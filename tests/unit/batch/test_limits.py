@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from fastcass import Column
-from fastcass._batch._native import CellError, Decoder, Rows
-from fastcass._batch.fields import Selected, plan_output
-from fastcass._batch.layout import make_layout
-from fastcass._batch.outputs import Field
-from fastcass._batch.slabs import NumpySlabs
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import parse_class
 from fastcass._cql.wire import MAX_CELL_BYTES
+from fastcass._decode.fields import Selected, plan_output
+from fastcass._decode.layout import make_layout
+from fastcass._decode.outputs import Field
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._native.decoder import CellError, Decoder, Rows
 from fastcass.errors import DataError, SchemaError
 from tests.support.encoding import cell, int32
 

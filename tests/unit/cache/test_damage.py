@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import pytest
 
 from fastcass import Loader
-from fastcass._cache import folder, piece, store
-from fastcass._cache.piece import AtomicFile
+from fastcass._sources.cache import folder, piece, store
+from fastcass._sources.cache.piece import AtomicFile
 from fastcass.errors import ConfigError
 from tests.support.caches import pieces
 from tests.support.epochs import flat

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from fastcass._cache import folder
-from fastcass._cache.folder import Copy
-from fastcass._settings import DEFINITIONS
+from fastcass._sources.cache import folder
+from fastcass._sources.cache.folder import Copy
+from fastcass._spec.settings import DEFINITIONS
 from fastcass.cli._options import with_password
 from tests.support.commands import run, run_json
 
@@ -33,7 +33,7 @@ def test_settings_says_what_unset_means():
 
 
 def test_settings_marks_bad_values_and_fails(monkeypatch):
-    monkeypatch.setattr("fastcass._settings._warned_of", set())
+    monkeypatch.setattr("fastcass._spec.settings._warned_of", set())
     monkeypatch.setenv("FASTCASS_PORT", "many")
     monkeypatch.setenv("FASTCASS_HOSTS", "me:hunter2@db")
     monkeypatch.setenv("FASTCASS_CONCURENCY", "2")

@@ -18,8 +18,8 @@ from fastcass._cql.codecs import codec_of
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass._cql.values import encode_params
-from fastcass._lookup.keys import given_keys
-from fastcass._selection import _encode_bounds
+from fastcass._ops.lookups.keys import given_keys
+from fastcass._sources.cassandra.queries import _encode_bounds
 from fastcass.errors import ConfigError
 from tests.support.encoding import collection, int32
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import fastcass
-from fastcass._engine import roster
+from fastcass._sources.cassandra import roster
 from fastcass.errors import ClusterError
 from tests.support.epochs import flat
 from tests.support.scripted import ScriptedNode, ScriptedTable, error

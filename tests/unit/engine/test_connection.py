@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from fastcass._cql import messages
 from fastcass._cql.frames import Opcode, ReplyTooLargeError
 from fastcass._cql.wire import MalformedReplyError
-from fastcass._engine.connection import Connection
-from fastcass._pool import Pool
+from fastcass._native.pool import Pool
+from fastcass._sources.cassandra.connection import Connection
 from tests.support.encoding import ERROR, RESULT, error_body, frame, int32
 
 

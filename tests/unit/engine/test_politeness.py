@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 import fastcass
-from fastcass._engine import pacing, retry
-from fastcass._engine.pacing import Concurrency, PageSize, RateCap
-from fastcass._settings import Settings
+from fastcass._sources.cassandra import pacing, retry
+from fastcass._sources.cassandra.pacing import Concurrency, PageSize, RateCap
+from fastcass._spec.settings import Settings
 from fastcass.errors import ClusterError
 from tests.support.epochs import flat
 from tests.support.scripted import error

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastcass
-from fastcass._batch.slabs import NumpySlabs
-from fastcass._epoch.even import Report
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._pipeline.ranks import Report
 from fastcass.errors import ClusterError, DataError, RankError
 from tests.support.encoding import int32
 from tests.support.epochs import saved

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fastcass import Loader
-from fastcass._epoch import progress
+from fastcass._pipeline import state as progress
 from fastcass._plan.shards import Shard
 from fastcass.torch import CassandraIterableDataset, DataLoader
 from tests.support.epochs import flat, interrupted, resumed, saved

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import fastcass
-from fastcass._feed import Feed
+from fastcass._pipeline.runner import Feed
 from fastcass.errors import DataError, StoppedError
 from fastcass.torch import CassandraIterableDataset, DataLoader
 from tests.support.epochs import interrupted, listed, resumed

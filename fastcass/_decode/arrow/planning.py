@@ -1,0 +1,176 @@
+"""What each entry of `columns` becomes in Arrow: how it is decoded, and how that is wrapped."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.types import CqlType
+from fastcass._cql.values import encode_value
+from fastcass._cql.wire import MalformedReplyError
+from fastcass._decode.arrow import arrays
+from fastcass._decode.arrow.cells import STRINGS, TIMES, RawCells, from_cells
+from fastcass._decode.faults import CellError
+from fastcass._decode.fields import Selected, plan_output, takes_shape_from_data
+from fastcass._decode.forms import UUIDS, refusal
+from fastcass._decode.layout import Decoded, Layout, Placement, Required, Span, Take, make_layout
+from fastcass._decode.outputs import ListOutput, Output, PairOutput, leaves
+from fastcass._decode.projection import BatchPlan, FirstValue
+from fastcass._pipeline.stages import required_columns
+from fastcass._spec.columns import UNSET, Column, Stack
+from fastcass._util.containers import Masked
+from fastcass.errors import ConfigError, DataError
+
+CQL_TYPE = b"cql_type"  # A key of each field's metadata.
+
+_BLOB = CqlType("blob")
+_UNFIT = (ValueError, OverflowError, MalformedReplyError)
+
+
+class _Planned(NamedTuple):
+    source: Selected
+    output: Output
+    wrap: Callable[[Any], Any]  # From what the decoder gives for `output` to an Arrow array.
+    nullable: bool
+
+
+class ArrowPlan(BatchPlan):
+    """Its batches are record batches, and their schema does not depend on their rows."""
+
+    async def layout(self, specs: Sequence[ColumnSpec], first_value: FirstValue) -> Layout:
+        columns = {name: self.selected(i, name, specs[i]) for i, name in enumerate(self.names)}
+        planned = []
+        for entry, names in zip(self.entries, self.wanted, strict=True):
+            selected = [columns[name] for name in names]
+            if isinstance(entry, Column) and takes_shape_from_data(entry, selected[0].spec):
+                if entry.fill is UNSET or isinstance(entry.fill, tuple):
+                    entry = replace(entry, ragged=True)
+                    selected = [selected[0]._replace(empty_is_null=False)]
+                else:  # One number fills a row only if all rows have one length.
+                    first = await first_value(names[0], True)
+                    selected = [selected[0]._replace(first_value=first)]
+            planned.append(_plan_entry(entry, selected))
+        layout = _ArrowLayout(self._titles(), planned, required_columns(self, specs))
+        layout.in_partition_key = [names[0] in self.schema.partition_key for names in self.wanted]
+        return layout
+
+    def _titles(self) -> list[str]:
+        own = ["_".join(names) for names in self.wanted]
+        shaped = self.build(own)
+        titles = list(map(str, shaped)) if isinstance(shaped, dict) else own
+        title, times = Counter(titles).most_common(1)[0]
+        if times > 1:
+            raise ConfigError(
+                f"{times} entries of columns= would be named {title!r}. Give columns= as a dict, "
+                "with a name for each."
+            )
+        return titles
+
+
+class _ArrowLayout(Layout):
+    in_partition_key: list[bool]  # For each field.
+
+    def __init__(self, titles: list[str], planned: list[_Planned], required: Required) -> None:
+        outputs = [entry.output for entry in planned]
+        super().__init__(outputs, list, "mask")
+        self.required = required
+        self._planned, self._plain = planned, make_layout(outputs, list, "mask")
+        self._schema = pa.schema(
+            pa.field(title, empty.type, entry.nullable, {CQL_TYPE: str(entry.source.spec.type)})
+            for title, entry, empty in zip(titles, planned, self._arrays([], 0), strict=True)
+        )
+
+    def decode(self, spans: list[Span], rows: int | None, take: Take, step: Any = None) -> Decoded:
+        """It decodes into memory from Arrow, since batches are kept and a pool gains nothing."""
+        batch = pa.RecordBatch.from_arrays(self._arrays(spans, rows), schema=self._schema)
+        return Decoded(None, [batch], itemgetter(0), step, batch.nbytes)
+
+    def _arrays(self, spans: list[Span], rows: int | None) -> list[Any]:
+        parts = self._plain.decode(spans, rows, _allocate).batch(_view)
+        wrapped = []
+        for entry, part in zip(self._planned, parts, strict=True):
+            try:
+                wrapped.append(entry.wrap(part))
+            except _UNFIT as error:
+                raise _first_unfit(entry, spans, error) from _in_words(error)
+        return wrapped
+
+
+def _plan_entry(entry: Column | Stack, columns: list[Selected]) -> _Planned:
+    column, kind = columns[0], columns[0].spec.type.kind
+    output = plan_output(entry, columns, "mask")
+    if isinstance(output, ListOutput):
+        assert isinstance(entry, Column)
+        return _plan_cells(column, output.fill)
+    nullable = isinstance(output, PairOutput) and output.container is Masked
+    is_plain = isinstance(entry, Column) and entry.dtype is None
+    if is_plain and kind in UUIDS and leaves(output)[0].shape == (16,):  # type: ignore[union-attr]
+        return _Planned(column, output, arrays.uuids, nullable)
+    dtype = leaves(output)[0].dtype  # type: ignore[union-attr]
+    element = TIMES[kind] if is_plain and kind in TIMES else arrays.number_type(dtype)
+    if element is None:
+        raise refusal(column.spec, f"Arrow has no type for {dtype}. Give it dtype='int64'.")
+    # NaT is NumPy's null. Only a column that was stored or filled from NumPy can mean it so.
+    has_nat = pa.types.is_temporal(element) and not (is_plain and entry.fill is UNSET)
+    wrap = partial(arrays.numbers, element=element, nat_is_null=has_nat)
+    return _Planned(column, output, wrap, nullable or has_nat)
+
+
+def _plan_cells(column: Selected, fill: Any) -> _Planned:
+    spec = column.spec
+    try:
+        cell = None if fill is None else encode_value(spec, fill, "fill")
+    except ConfigError:
+        raise refusal(spec, f"fill={fill!r} is not of that type. Change fill=.") from None
+    nullable = column.can_be_null and cell is None
+    if spec.type.kind in STRINGS:
+        as_bytes = Column(spec.name, ragged=True, fill=UNSET if cell is None else tuple(cell))
+        output = plan_output(as_bytes, [column._replace(spec=spec._replace(type=_BLOB))], "mask")
+        wrap = partial(arrays.strings, arrow_type=STRINGS[spec.type.kind])
+        return _Planned(column, output, wrap, nullable)
+
+    def convert(cells: RawCells) -> Any:
+        return from_cells(spec.type, cells if cell is None else [each or cell for each in cells])
+
+    # Even a key is null if it has no bytes.
+    return _Planned(column, ListOutput(column.index, _BLOB, None), convert, cell is None)
+
+
+def _first_unfit(entry: _Planned, spans: list[Span], error: Exception) -> Exception:
+    """Arrow does not say which row it refuses, so they are converted again in halves."""
+    alone = make_layout([entry.output], itemgetter(0), "mask")
+
+    def fits(span: Span) -> bool:
+        try:
+            entry.wrap(alone.decode([span], span[2] - span[1], _allocate).batch(_view))
+        except _UNFIT:
+            return False
+        return True
+
+    for rows, start, stop in spans:
+        if not fits((rows, start, stop)):
+            while stop - start > 1:
+                middle = (start + stop) // 2
+                start, stop = (middle, stop) if fits((rows, start, middle)) else (start, middle)
+            return CellError("value", rows, start, entry.source.index, None)
+    return DataError(f"The column {entry.source.spec.name!r} does not fit Arrow: {error}.")
+
+
+def _in_words(error: Exception) -> DataError:
+    reason = "a length does not fit the cell" if isinstance(error, MalformedReplyError) else error
+    return DataError(f"Arrow cannot hold it ({str(reason).rstrip('.')}).")
+
+
+def _allocate(size: int) -> tuple[Any, Any]:
+    slab = np.frombuffer(pa.allocate_buffer(size), np.uint8)
+    return slab, slab
+
+
+def _view(slab: Any, placement: Placement) -> Any:
+    return np.ndarray(placement.shape, placement.storage, slab, placement.offset)

@@ -1,0 +1,189 @@
+"""What an entry of `columns` becomes: its options and its types give an output and its fields."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES
+from fastcass._decode.fills import constant_row
+from fastcass._decode.forms import Form, form_of, refusal
+from fastcass._decode.outputs import (
+    ArrayOutput,
+    Field,
+    ListOutput,
+    Output,
+    PairOutput,
+    storage_dtype,
+)
+from fastcass._native.decoder import NUMBERS
+from fastcass._spec.columns import UNSET, Column, Stack
+from fastcass._util.containers import Masked, Padded, Ragged
+
+
+class Selected(NamedTuple):
+    """A column of the query."""
+
+    index: int  # type: ignore[assignment]
+    spec: ColumnSpec
+    first_value: bytes | None = None  # Read only where `takes_shape_from_data`.
+    can_be_null: bool = True
+    empty_is_null: bool = False  # As in a collection that is not frozen.
+
+
+def takes_shape_from_data(entry: Column | Stack, spec: ColumnSpec) -> bool:
+    if isinstance(entry, Stack) or entry.shape is not None or _varies(entry):
+        return False
+    form = form_of(spec, entry.dtype)
+    return form is not None and form.shape is None
+
+
+def plan_output(entry: Column | Stack, columns: Sequence[Selected], nulls: str = "raise") -> Output:
+    masked = nulls == "mask" and entry.fill is UNSET and any(c.can_be_null for c in columns)
+    if isinstance(entry, Stack):
+        stack = _plan_stack(entry, columns, masked)
+        return _masked(stack, stack.fields, stack.shape) if masked else stack
+    (column,) = columns
+    if _varies(entry):
+        masked = masked and not column.empty_is_null
+        pair = _plan_varying(entry, column, masked)
+        return _masked(pair, pair.description.fields, ()) if masked else pair
+    if (form := form_of(column.spec, entry.dtype)) is None:
+        return _plan_list(entry, column)
+    array = _plan_fixed(entry, column, form, masked)
+    return _masked(array, array.fields, ()) if masked else array
+
+
+def _varies(entry: Column) -> bool:
+    return entry.ragged or entry.pad_to is not None
+
+
+def _plan_list(entry: Column, column: Selected) -> ListOutput:
+    if entry.dtype or entry.shape is not None:
+        is_blob = column.spec.type.kind == "blob"
+        remedy = "Add the dtype= that it was written with" if is_blob else "Remove it"
+        if not is_blob and entry.dtype:
+            remedy += ", and turn its values into numbers in a batch_transform="
+        option = f"dtype={entry.dtype!r}" if entry.dtype else f"shape={entry.shape}"
+        raise refusal(column.spec, f"{option} does not apply to it. {remedy}.")
+    return ListOutput(column.index, column.spec.type, None if entry.fill is UNSET else entry.fill)
+
+
+def _plan_fixed(entry: Column, column: Selected, form: Form, masked: bool) -> ArrayOutput:
+    dtype, shape = _dtype(entry, form), _row_shape(entry, column, form)
+    _check_size(column.spec, shape, dtype)
+    fill = None if entry.fill is UNSET else constant_row(entry.fill, dtype, shape, column.spec)
+    field = _field(column, form, dtype, math.prod(shape), fill, "zero" if masked else "raise")
+    return ArrayOutput(dtype, shape, (field,))
+
+
+def _plan_varying(entry: Column, column: Selected, masked: bool) -> PairOutput:
+    spec = column.spec
+    form = form_of(spec, entry.dtype or ("uint8" if spec.type.kind == "blob" else None))
+    if form is None or form.shape is not None:
+        option = "ragged=" if entry.ragged else "pad_to="
+        raise refusal(spec, f"{option} is for blobs, and lists and sets of numbers. Remove it.")
+    dtype, item = _dtype(entry, form), entry.shape if isinstance(entry.shape, tuple) else ()
+    if 0 in item:
+        raise refusal(spec, f"items of shape={item} hold nothing. Correct the shape.")
+    shape = item if entry.pad_to is None else (entry.pad_to, *item)
+    _check_size(spec, shape, dtype)
+    fill = None if entry.fill is UNSET else constant_row(entry.fill, dtype, (-1, *item), spec)
+    nulls = "empty" if masked or column.empty_is_null else "raise"
+    field = _field(column, form, dtype, math.prod(item), fill, nulls)
+    field = field._replace(group=field.count)
+    if entry.pad_to is None:
+        field = field._replace(extent="ragged", count=0)
+        return PairOutput(Ragged, ArrayOutput(dtype, shape, (field,)), _counts(field, "offsets"))
+    pad = constant_row(entry.pad_value, dtype, shape, spec, "pad_value")
+    if fill and len(fill) > len(pad):
+        raise refusal(spec, f"fill= is longer than pad_to={entry.pad_to}. Shorten it.")
+    field = field._replace(extent="padded", count=field.group * entry.pad_to, pad=pad)
+    return PairOutput(Padded, ArrayOutput(dtype, shape, (field,)), _counts(field, "lengths"))
+
+
+def _plan_stack(stack: Stack, columns: Sequence[Selected], masked: bool) -> ArrayOutput:
+    dtype, shape = _native_name(stack.dtype), (len(columns),)
+    width = storage_dtype(dtype).itemsize
+    fills = None if stack.fill is UNSET else constant_row(stack.fill, dtype, shape, columns[0].spec)
+    fields = []
+    for place, column in enumerate(columns):
+        form = form_of(column.spec, None)
+        if form is None or form.shape != ():
+            raise refusal(column.spec, "a Stack takes single numbers. List it beside the Stack.")
+        offset = place * width
+        fill = fills and fills[offset : offset + width]
+        field = _field(column, form, dtype, 1, fill, "zero" if masked else "raise")
+        fields.append(field._replace(offset=offset))
+    return ArrayOutput(dtype, shape, tuple(fields))
+
+
+def _counts(field: Field, role: str) -> ArrayOutput:
+    return ArrayOutput("int64", (), (field._replace(role=role),))
+
+
+def _masked(
+    values: ArrayOutput | PairOutput, fields: Sequence[Field], shape: tuple[int, ...]
+) -> PairOutput:
+    flags = (field._replace(role="valid", offset=place) for place, field in enumerate(fields))
+    return PairOutput(Masked, values, ArrayOutput("bool", shape, tuple(flags)))
+
+
+def _field(
+    column: Selected, form: Form, dtype: str, count: int, fill: bytes | None, nulls: str
+) -> Field:
+    """`nulls` is the rule that holds unless there is a `fill`."""
+    if form.encoding == "raw" or dtype == form.dtype:
+        target = "int64" if form.source == "date" else form.source
+    elif dtype in NUMBERS:
+        target = dtype
+    else:
+        raise refusal(column.spec, f"it cannot become {dtype}. Leave dtype= out for {form.dtype}.")
+    if form.source == "uint8":  # Plain bytes, whatever the array makes of them.
+        count *= storage_dtype(dtype).itemsize
+    nulls = nulls if fill is None else "fill"
+    return Field(column.index, form.encoding, form.source, target, count, fill, nulls=nulls)
+
+
+def _dtype(entry: Column, form: Form) -> str:
+    return _native_name(form.dtype if form.encoding == "raw" else entry.dtype or form.dtype)
+
+
+def _native_name(dtype: str) -> str:
+    return dtype if dtype == "bfloat16" else np.dtype(dtype).name
+
+
+def _check_size(spec: ColumnSpec, shape: tuple[int, ...], dtype: str) -> None:
+    if math.prod(size or 1 for size in shape) * storage_dtype(dtype).itemsize > MAX_CELL_BYTES:
+        raise refusal(
+            spec,
+            f"a row of {dtype} with shape {shape} is over {CELL_LIMIT}. Make shape=, pad_to= or "
+            "dtype= smaller, or leave the column out.",
+        )
+
+
+def _row_shape(entry: Column, column: Selected, form: Form) -> tuple[int, ...]:
+    if isinstance(entry.shape, tuple):
+        size = math.prod(entry.shape)
+        if form.shape is not None and size != math.prod(form.shape):
+            holds = f"{math.prod(form.shape)} value(s), and shape={entry.shape} holds {size}"
+            raise refusal(column.spec, f"a row holds {holds}. Correct the shape, or leave it out.")
+        return entry.shape
+    if form.shape is not None:
+        return form.shape
+    if column.first_value is None:
+        if entry.fill is UNSET:
+            return (0,)  # No row has a value, or the first one will be refused as a null.
+        raise refusal(column.spec, "no row has a value that gives its length. Pass shape=.")
+    if form.encoding == "listed":
+        return (min(int.from_bytes(column.first_value[:4]), len(column.first_value)),)
+    count, odd = divmod(len(column.first_value), storage_dtype(form.dtype).itemsize)
+    if odd:
+        raise refusal(
+            column.spec,
+            f"its first value has {len(column.first_value)} bytes, which is no whole number of "
+            f"{form.dtype}. Pass the dtype= that it was written with.",
+        )
+    return (count,)

@@ -1,0 +1,68 @@
+"""Which CQL types become arrays, and how their numbers lie in a cell."""
+
+from typing import NamedTuple
+
+from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.types import FIXED_WIDTHS, CqlType
+from fastcass._decode.outputs import storage_dtype
+from fastcass.errors import SchemaError
+
+_NUMBERS = {
+    "boolean": "bool",
+    "tinyint": "int8",
+    "smallint": "int16",
+    "int": "int32",
+    "bigint": "int64",
+    "counter": "int64",
+    "float": "float32",
+    "double": "float64",
+}
+_TIMES = {
+    "timestamp": ("int64", "datetime64[ms]"),
+    "date": ("date", "datetime64[D]"),
+    "time": ("int64", "timedelta64[ns]"),
+}
+UUIDS = ("uuid", "timeuuid")
+
+
+class Form(NamedTuple):
+    """How a type lies in a cell. `shape` is None where each cell has its own."""
+
+    encoding: str
+    source: str
+    dtype: str
+    shape: tuple[int, ...] | None
+
+
+def form_of(spec: ColumnSpec, dtype: str | None) -> Form | None:
+    """None for a column that becomes a list of Python values."""
+    kind = spec.type.kind
+    if kind == "blob" and dtype is not None:
+        stored = storage_dtype(dtype)
+        swapped = "uint8" if stored.isnative else f"int{8 * stored.itemsize}"
+        return Form("raw", "bool" if stored.kind == "b" else swapped, dtype, None)
+    if kind in UUIDS:
+        if dtype not in (None, "uint8"):
+            raise refusal(spec, f"it becomes 16 uint8, and not {dtype}. Leave dtype= out.")
+        return Form("packed", "uint8", "uint8", (16,))
+    if kind in _TIMES:
+        return Form("packed", *_TIMES[kind], ())
+    return _numeric_form(spec.type)
+
+
+def refusal(spec: ColumnSpec, reason: str) -> SchemaError:
+    return SchemaError(f"The column {spec.name!r} has the type {spec.type}: {reason}")
+
+
+def _numeric_form(cql_type: CqlType) -> Form | None:
+    if number := _NUMBERS.get(cql_type.kind):
+        return Form("packed", number, number, ())
+    if cql_type.kind not in ("list", "set", "vector"):
+        return None
+    (element,) = cql_type.members
+    if not (number := _NUMBERS.get(element.kind)):
+        return None
+    if cql_type.kind != "vector":
+        return Form("listed", number, number, None)
+    encoding = "packed" if element.kind in FIXED_WIDTHS else "spaced"
+    return Form(encoding, number, number, (cql_type.dimension,))

@@ -1,0 +1,68 @@
+"""The plan of a batch: its arrays and lists, and the fields that lead from columns to arrays."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcass._cql.types import CqlType
+from fastcass._util.containers import Masked, Padded, Ragged
+
+
+class Field(NamedTuple):
+    """One column's way into an array. `csrc/fields.pxd` describes the members."""
+
+    column: int
+    encoding: str
+    source: str
+    target: str
+    count: int  # type: ignore[assignment]
+    fill: bytes | None
+    array: int = 0
+    offset: int = 0
+    extent: str = "fixed"
+    role: str = "values"
+    nulls: str = "raise"
+    group: int = 1
+    pad: bytes | None = None
+
+
+class ArrayOutput(NamedTuple):
+    dtype: str  # A NumPy name, or "bfloat16".
+    shape: tuple[int, ...]  # Of one step along the first axis, which is a row unless ragged.
+    fields: tuple[Field, ...]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape) * storage_dtype(self.dtype).itemsize
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.fields[0].extent == "ragged" and self.fields[0].role == "values"
+
+
+class ListOutput(NamedTuple):
+    column: int
+    type: CqlType
+    fill: Any
+
+
+class PairOutput(NamedTuple):
+    """Values, and the array that describes them."""
+
+    container: type[Ragged | Padded | Masked]
+    values: "ArrayOutput | PairOutput"
+    description: ArrayOutput
+
+
+Output = ArrayOutput | ListOutput | PairOutput
+
+
+def leaves(output: Output) -> list[ArrayOutput | ListOutput]:
+    if isinstance(output, PairOutput):
+        return [*leaves(output.values), output.description]
+    return [output]
+
+
+def storage_dtype(dtype: str) -> np.dtype[Any]:
+    return np.dtype("uint16" if dtype == "bfloat16" else dtype)

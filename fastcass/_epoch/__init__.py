@@ -1,1 +1,0 @@
-"""One epoch of one reader: its rows, its steps beside other ranks, and its position."""

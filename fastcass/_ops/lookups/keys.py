@@ -1,0 +1,146 @@
+"""A list of primary keys, held in a few arrays.
+
+A forked worker that reads a Python object writes its reference count, and so copies its page. It
+can read arrays without that.
+"""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.types import CqlType
+from fastcass._cql.values import encode_values
+from fastcass._decode.fields import Selected, plan_output
+from fastcass._decode.layout import Layout, make_layout
+from fastcass._decode.projection import BatchPlan, FirstValue, TableSchema
+from fastcass._pipeline.stages import required_columns
+from fastcass._spec.columns import Column, Columns
+from fastcass._util.containers import Masked
+from fastcass._util.progress import progress_bar
+from fastcass.errors import ConfigError
+
+Key = tuple[bytes, ...]
+
+_INTEGERS = {"tinyint": ">i1", "smallint": ">i2", "int": ">i4", "bigint": ">i8"}
+
+
+class Cells(NamedTuple):
+    """One column of the keys, as the server encodes it."""
+
+    data: NDArray[Any]  # A row of bytes for each key or, with `offsets`, all of them end to end.
+    offsets: NDArray[np.int64] | None
+
+    @classmethod
+    def of(cls, data: NDArray[np.uint8], lengths: NDArray[np.int64]) -> "Cells":
+        if len(lengths) and lengths[0] and (lengths == lengths[0]).all():
+            return cls(data.view(f"V{lengths[0]}"), None)
+        return cls(data, np.concatenate([[0], np.cumsum(lengths)]))
+
+    @property
+    def size(self) -> int:
+        return len(self.data) if self.offsets is None else len(self.offsets) - 1
+
+    def take(self, indices: NDArray[np.int64]) -> list[bytes]:
+        if self.offsets is None:
+            cells: list[bytes] = self.data[indices].tolist()
+            return cells
+        data, starts, stops = self.data.data, self.offsets[indices], self.offsets[indices + 1]
+        return [bytes(data[a:b]) for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+
+
+class Keys:
+    def __init__(self, columns: Sequence[Cells]) -> None:
+        self._columns = columns
+
+    def __len__(self) -> int:
+        return self._columns[0].size
+
+    def take(self, indices: Iterable[Any]) -> list[Key]:
+        """Negative indices count from the end."""
+        count, listed = len(self), indices if hasattr(indices, "__array__") else list(indices)
+        places = np.asarray(listed)
+        if places.size and (places.ndim != 1 or places.dtype.kind not in "iu"):
+            raise TypeError(f"An index is a whole number, and {listed!r:.80} holds something else.")
+        if (outside := places[(places < -count) | (places >= count)]).size:
+            raise IndexError(f"There is no index {outside[0]}: the dataset has {count:,} rows.")
+        places = places.astype(np.int64) % max(count, 1)
+        return list(zip(*(column.take(places) for column in self._columns), strict=True))
+
+
+class KeyPlan(BatchPlan):
+    """Each batch holds the primary keys of the rows that a loader would deliver."""
+
+    def __init__(self, columns: Columns, nulls: str, schema: TableSchema, table: object) -> None:
+        super().__init__(columns, nulls, schema, table)
+        self._key = (*schema.partition_key, *schema.clustering_key)
+        self.names = list(dict.fromkeys([*(self.names if nulls == "skip" else ()), *self._key]))
+
+    async def layout(self, specs: Sequence[ColumnSpec], first_value: FirstValue) -> Layout:
+        as_bytes = (
+            Selected(self.names.index(name), ColumnSpec(name, CqlType("blob")))
+            for name in self._key
+        )
+        outputs = [plan_output(Column(c.spec.name, ragged=True), [c], "mask") for c in as_bytes]
+        layout = make_layout(outputs, list)
+        layout.required = required_columns(self, specs)
+        return layout
+
+
+def scanned_keys(batches: Iterable[list[Masked]], width: int, table: str) -> Keys:
+    """From the batches of a `KeyPlan`, whose keys have `width` columns."""
+    data = [bytearray() for _ in range(width)]
+    lengths = [[np.zeros(0, np.int64)] for _ in range(width)]
+    keyless = 0
+    with progress_bar(f"Keys of {table}") as bar:
+        for batch in batches:
+            whole = batch[-1].valid
+            keyless += len(whole) - int(whole.sum())
+            for column, ((values, offsets), _) in enumerate(batch):
+                sizes = np.diff(offsets)
+                data[column] += (values if whole.all() else values[whole.repeat(sizes)]).data
+                lengths[column].append(sizes[whole])
+            bar.update(len(whole))
+    if keyless:
+        warnings.warn(
+            f"{keyless:,} partitions of {table} hold only static values. They have no whole "
+            "primary key, so they are not in the dataset.",
+            stacklevel=4,
+        )
+    columns = zip(data, lengths, strict=True)
+    return Keys([Cells.of(np.frombuffer(d, np.uint8), np.concatenate(n)) for d, n in columns])
+
+
+def given_keys(keys: Any, specs: Sequence[ColumnSpec]) -> Keys:
+    names = ", ".join(spec.name for spec in specs)
+    if isinstance(keys, str | bytes | set | frozenset) or not isinstance(keys, Iterable):
+        raise ConfigError(f"keys is a {type(keys).__name__}: give a list of values of ({names}).")
+    keys = np.asarray(keys) if hasattr(keys, "__array__") or isinstance(keys, range) else list(keys)
+    if len(specs) == 1:
+        return Keys([_encoded(keys, specs[0])])
+    for key in keys[:1] if isinstance(keys, np.ndarray) and keys.ndim == 2 else keys:
+        if not isinstance(key, tuple | list | np.ndarray) or len(key) != len(specs):
+            raise ConfigError(f"The key {key!r} is not valid: give each as a tuple of ({names}).")
+    is_matrix = isinstance(keys, np.ndarray) and keys.ndim == 2
+    return Keys(
+        [
+            _encoded(keys[:, place] if is_matrix else [key[place] for key in keys], spec)
+            for place, spec in enumerate(specs)
+        ]
+    )
+
+
+def _encoded(values: Any, spec: ColumnSpec) -> Cells:
+    if (dtype := _INTEGERS.get(spec.type.kind)) and len(values):
+        is_plain = isinstance(values, np.ndarray) or all(type(value) is int for value in values)
+        numbers = np.asarray(values if is_plain else None)
+        if numbers.ndim == 1 and numbers.dtype.kind in "iu":
+            stored = numbers.astype(dtype)
+            if np.array_equal(stored, numbers):  # Otherwise the slow way names the culprit.
+                return Cells(stored.view(f"V{stored.itemsize}"), None)
+    cells = encode_values(spec, values, "keys")
+    lengths = np.fromiter(map(len, cells), np.int64, len(cells))
+    return Cells.of(np.frombuffer(b"".join(cells), np.uint8), lengths)

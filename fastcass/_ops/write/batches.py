@@ -1,0 +1,61 @@
+"""The user's `data`, as batches of named columns of one length."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from fastcass._ops.write.frames import any_series, is_instance
+from fastcass._ops.write.series import Series, UnfitError
+from fastcass.errors import ConfigError, DataError
+
+Batch = dict[str, Series]
+
+_FORMS = "a dict of arrays, a DataFrame, an Arrow table or record batch, or an iterable of those"
+
+
+def is_one_batch(data: object) -> bool:
+    return (
+        isinstance(data, Mapping)
+        or is_instance(data, "pandas", "DataFrame")
+        or is_instance(data, "pyarrow", "Table", "RecordBatch")
+    )
+
+
+def batches_of(data: Any) -> Iterator[Batch]:
+    if is_one_batch(data):
+        return map(_batch, [data])
+    if isinstance(data, str | bytes) or not isinstance(data, Iterable):
+        raise ConfigError(f"data is a {type(data).__name__}: give {_FORMS}.")
+    return map(_batch, data)
+
+
+def length_of(batch: Batch) -> int:
+    return next(iter(batch.values())).length
+
+
+@contextmanager
+def blaming(name: str, place: str = "") -> Iterator[None]:
+    try:
+        yield
+    except UnfitError as reason:
+        raise DataError(f"The column {name!r} cannot be written{place}: {reason}.") from None
+
+
+def _batch(data: Any) -> Batch:
+    if not is_one_batch(data):
+        raise ConfigError(f"data holds a {type(data).__name__}, which has no names: give {_FORMS}.")
+    is_arrow = is_instance(data, "pyarrow", "Table", "RecordBatch")
+    batch: Batch = {}
+    for name, column in (
+        zip(data.column_names, data.columns, strict=True) if is_arrow else data.items()
+    ):
+        if not isinstance(name, str) or not name.strip() or name in batch:
+            raise ConfigError(f"data has a column {name!r}: give each a string of its own as name.")
+        with blaming(name):
+            batch[name] = any_series(column)
+    if not batch:
+        raise ConfigError("data has no columns: give at least one.")
+    if len({series.length for series in batch.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {series.length:,}" for name, series in batch.items())
+        raise DataError(f"The columns of a batch differ in rows: {lengths}. Make them equal.")
+    return batch

@@ -1,0 +1,73 @@
+"""From encoded rows to bursts of requests, each for the nodes that hold all of its rows.
+
+Only rows of one partition share a request. A batch across partitions burdens its coordinator, and
+the server warns of it or refuses it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from fastcass._ops.write.keys import values_in
+from fastcass._sources.cassandra.catalog import Host, Topology
+from fastcass._sources.cassandra.key_list import routing_key
+from fastcass._sources.cassandra.outflow import Burst
+from fastcass._spec.settings import Settings
+
+_GROUP_ROWS, _GROUP_BYTES = 128, 256 << 10
+_BURST_REQUESTS, _BURST_ROWS, _BURST_BYTES = 128, 1024, 1 << 20
+_PACED_SECONDS = 0.05  # Under a rate cap, a burst is this small a part of it.
+
+
+def bursts_of(
+    rows: list[bytes], keys: list[bytes], is_composite: bool, topology: Topology, settings: Settings
+) -> list[Burst]:
+    """`keys` are the cells of each row's partition key."""
+    partitions = defaultdict(list)
+    for key, row in zip(keys, rows, strict=True):
+        partitions[key].append(row)
+    routes: dict[frozenset[Host], list[list[bytes]]] = defaultdict(list)
+    if all(holders == topology.replicas[0] for holders in topology.replicas):
+        routes[topology.replicas[0]] = list(partitions.values())
+    else:
+        token_of, replicas_of = topology.partitioner.token_of, topology.replicas_of
+        for key, members in partitions.items():
+            routing = routing_key(tuple(values_in(key))) if is_composite else key[4:]
+            routes[replicas_of(token_of(routing))].append(members)
+    most_rows = min(_BURST_ROWS, (settings.max_rows_per_s or math.inf) * _PACED_SECONDS)
+    most_bytes = min(_BURST_BYTES, (settings.max_bytes_per_s or math.inf) * _PACED_SECONDS)
+    queues = [list(_pack(*route, most_rows, most_bytes)) for route in routes.items()]
+    # Take from each route in turn, so that all nodes are at work together.
+    return [queue[n] for n in range(max(map(len, queues))) for queue in queues if n < len(queue)]
+
+
+def _pack(
+    replicas: frozenset[Host], partitions: list[list[bytes]], most_rows: float, most_bytes: float
+) -> Iterator[Burst]:
+    group_rows, group_bytes = min(_GROUP_ROWS, most_rows), min(_GROUP_BYTES, most_bytes)
+    groups: list[list[bytes]] = []
+    rows = size = 0
+    for partition in partitions:
+        for group in (
+            [partition] if len(partition) == 1 else _split(partition, group_rows, group_bytes)
+        ):
+            groups.append(group)
+            rows += len(group)
+            size += sum(map(len, group))
+            if len(groups) == _BURST_REQUESTS or rows >= most_rows or size >= most_bytes:
+                yield Burst(groups, replicas, rows, size)
+                groups, rows, size = [], 0, 0
+    if groups:
+        yield Burst(groups, replicas, rows, size)
+
+
+def _split(rows: Iterable[bytes], most_rows: float, most_bytes: float) -> Iterator[list[bytes]]:
+    group: list[bytes] = []
+    size = 0
+    for row in rows:
+        size += len(row)
+        if group and (len(group) >= most_rows or size > most_bytes):
+            yield group
+            group, size = [], len(row)
+        group.append(row)
+    yield group

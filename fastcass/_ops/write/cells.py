@@ -1,0 +1,188 @@
+"""Some rows of one column as the protocol's values. NumPy does the work for numbers."""
+
+import math
+from collections.abc import Iterable
+from itertools import compress, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.serializers import serializer
+from fastcass._cql.types import CqlType
+from fastcass._decode.forms import UUIDS, Form, form_of
+from fastcass._ops.write.casts import cast
+from fastcass._ops.write.objects import marking_nulls, to_numbers, to_objects
+from fastcass._ops.write.series import Array, Numbers, Piece, UnfitError, spread
+from fastcass._spec.columns import Column
+
+_SMALL_CELL_BYTES = 256  # Up to here, a copy costs less than a view.
+
+
+class TableColumn(NamedTuple):
+    """A column of the table, and the array that is recorded for it, if any."""
+
+    type: CqlType
+    column: Column
+
+
+class EncodedCells(NamedTuple):
+    """A cell is its head, which starts with its length, and then its body, if there are bodies.
+
+    A body may be a view of the user's array.
+    """
+
+    heads: list[bytes]
+    bodies: list[Any] | None
+    sizes: int | Array
+
+    @property
+    def parts(self) -> list[list[Any]]:
+        return [self.heads] if self.bodies is None else [self.heads, self.bodies]
+
+    def only(self, rows: Iterable[int], other: bytes) -> "EncodedCells":
+        """Return the same cells in `rows`, and the cell `other` in all the rest."""
+        keep = np.zeros(len(self.heads), bool)
+        keep[list(rows)] = True
+        heads = list(compress(self.heads, keep))
+        bodies = None if self.bodies is None else list(compress(self.bodies, keep))
+        sizes = np.broadcast_to(self.sizes, keep.shape)[keep]
+        return _with_nulls(EncodedCells(heads, bodies, sizes), keep, other)
+
+
+def encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells:
+    kind, stored = target.type.kind, target.column
+    piece = marking_nulls(piece, nan_is_null=kind not in ("float", "double"))
+    form = form_of(ColumnSpec(stored.name, target.type), None)
+    if kind != "blob" and (form is None or form.encoding == "spaced"):
+        return _objects(to_objects(piece) if isinstance(piece, Numbers) else piece, target, null)
+    if not isinstance(piece, Numbers):
+        if (numbers := to_numbers(piece)) is None:
+            if stored.dtype and any(value is not None for value in piece):
+                raise UnfitError(f"it does not hold {stored.dtype} alone, as the table does")
+            return _objects(piece, target, null)
+        piece = numbers
+    cells = _blobs(piece, stored) if form is None else _numbers(piece, form, target)
+    return _with_nulls(cells, piece.valid, null)
+
+
+def packed(values: Array) -> EncodedCells:
+    """The bytes of each row of `values` as a cell."""
+    count, width = len(values), values.itemsize * math.prod(values.shape[1:])
+    head, data = width.to_bytes(4), _bytes_of(values)
+    if width > _SMALL_CELL_BYTES:
+        view = data.data
+        bodies = [view[start : start + width] for start in range(0, count * width, width)]
+        return EncodedCells([head] * count, bodies, 4 + width)
+    cells = np.empty((count, 4 + width), np.uint8)
+    cells[:, :4], cells[:, 4:] = np.frombuffer(head, np.uint8), data.reshape(count, width)
+    return EncodedCells(_rows_as_bytes(cells), None, 4 + width)
+
+
+def _numbers(numbers: Numbers, form: Form, target: TableColumn) -> EncodedCells:
+    kind, values, lengths = target.type.kind, numbers.values, numbers.lengths
+    if kind in UUIDS and numbers.dtype != "uint8" and values.size:
+        raise UnfitError(f"it is {numbers.dtype}. Give UUIDs, or 16 uint8 for each row")
+    if narrow := target.column.dtype:  # It is stored wider than it is read.
+        values = cast(values, narrow)
+        if narrow == "bfloat16":
+            values = (values.astype(np.uint32) << 16).view(np.float32)
+    values = cast(values, form.dtype)
+    if kind == "date":
+        values = cast(values.view(np.int64) + 2**31, "uint32")
+    elif values.dtype.kind in "mM":
+        values = values.view(np.int64)
+    big_endian, item = values.dtype.newbyteorder(">"), math.prod(values.shape[1:])
+    if form.shape is not None:
+        size = math.prod(form.shape)
+        found = np.full(len(values), item) if lengths is None else lengths * item
+        if (found != size).any():
+            raise UnfitError(
+                f"a row has {found[found != size][0]} value(s), and {target.type} holds {size}"
+            )
+        return packed(values.astype(big_endian).reshape(len(found), size))
+    if lengths is None and values.ndim == 1 and len(values):
+        raise UnfitError(f"a row is a single number, and the table holds {target.type}")
+    elements = np.empty(values.size, [("length", ">i4"), ("value", big_endian)])
+    elements["length"], elements["value"] = values.itemsize, values.reshape(-1)
+    counts = np.full(len(values), item) if lengths is None else lengths * item
+    sizes = counts * elements.itemsize
+    heads = np.stack([sizes + 4, counts], axis=1).astype(">i4")
+    return EncodedCells(_rows_as_bytes(heads), _cut(elements, sizes), sizes + 8)
+
+
+def _blobs(numbers: Numbers, stored: Column) -> EncodedCells:
+    values, lengths = numbers.values, numbers.lengths
+    if not stored.dtype and lengths is None and values.ndim == 1 and len(values):
+        raise UnfitError("a row is a single number, and the table holds a blob")
+    values = cast(values, stored.dtype or numbers.dtype)
+    if stored.dtype and len(values if lengths is None else lengths):
+        _check_shape(values.shape[1:], lengths, stored)
+    if lengths is None:
+        return packed(values)
+    sizes = lengths * (values.itemsize * math.prod(values.shape[1:]))
+    return EncodedCells(_heads(sizes), _cut(values, sizes), sizes + 4)
+
+
+def _check_shape(shape: tuple[int, ...], lengths: Array | None, stored: Column) -> None:
+    extremes = {shape} if lengths is None else {(int(f(lengths)), *shape) for f in (np.min, np.max)}
+    for row in extremes:
+        if not (stored.ragged or stored.pad_to):
+            fits, held = row == stored.shape, f"rows of the shape {stored.shape}"
+        else:
+            fits = row == (0,) or (bool(row) and row[1:] == stored.shape)
+            fits = fits and row[0] <= (stored.pad_to or row[0])
+            held = f"{f'up to {stored.pad_to} ' * bool(stored.pad_to)}items of {stored.shape}"
+        if not fits:
+            raise UnfitError(
+                f"a row has the shape {row}, and the table holds {held}. For rows of any length, "
+                "give a new table's first batch as fastcass.Ragged"
+            )
+
+
+def _objects(values: list[Any], target: TableColumn, null: bytes) -> EncodedCells:
+    cql_type, bodies = target.type, []
+    is_text, is_blob = cql_type.kind == "text", cql_type.kind == "blob"
+    serialize = serializer(cql_type, exact=True)
+    for value in values:
+        try:
+            if is_text and type(value) is str:
+                bodies.append(value.encode())
+            elif is_blob and type(value) is bytes:
+                bodies.append(value)
+            elif value is not None:
+                bodies.append(serialize(value))
+        except Exception as error:  # A serializer raises whatever the value's own methods do.
+            raise UnfitError(
+                f"{value!r:.80} is not a valid {cql_type} ({error!s:.200}). Convert it"
+            ) from None
+    sizes = np.fromiter(map(len, bodies), np.int64, len(bodies))
+    valid = None if len(bodies) == len(values) else np.array([v is not None for v in values])
+    return _with_nulls(EncodedCells(_heads(sizes), bodies, sizes + 4), valid, null)
+
+
+def _with_nulls(cells: EncodedCells, valid: Array | None, null: bytes) -> EncodedCells:
+    if valid is None:
+        return cells
+    sizes = np.full(len(valid), len(null))
+    sizes[valid] = cells.sizes
+    bodies = None if cells.bodies is None else spread(cells.bodies, valid, b"")
+    return EncodedCells(spread(cells.heads, valid, null), bodies, sizes)
+
+
+def _bytes_of(values: Array) -> Array:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+def _rows_as_bytes(matrix: Array) -> list[bytes]:
+    rows: list[bytes] = _bytes_of(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").tolist()
+    return rows
+
+
+def _heads(sizes: Array) -> list[bytes]:
+    return _rows_as_bytes(sizes.astype(">i4")[:, None])
+
+
+def _cut(values: Array, sizes: Array) -> list[memoryview]:
+    view = _bytes_of(values).data
+    return [view[start:stop] for start, stop in pairwise([0, *np.cumsum(sizes).tolist()])]

@@ -1,0 +1,198 @@
+"""Which epoch comes next, and how far the present one has come."""
+
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from fastcass._pipeline.stats import Meter
+from fastcass._pipeline.windows import Step
+from fastcass._plan import checkpoint
+from fastcass._plan.checkpoint import Checkpoint, Json
+from fastcass._plan.shards import Shard
+from fastcass._util.process_lock import ProcessLock
+from fastcass.errors import StateError
+
+_STEPS_KEPT = 4  # For trainers that read a batch or two ahead of the one they train on.
+
+_SET_ITS_EPOCH = (
+    "To resume, start the loop at the state's epoch, which is loader.state_dict()['epoch']."
+)
+
+Positions = Mapping[int, Json | None]
+
+
+class Progress:
+    """One epoch of one reader. It begins at the epoch's start, or where `resumed` stands."""
+
+    def __init__(self, epoch: int, shard: Shard, resumed: Checkpoint | None, strict: bool) -> None:
+        self.epoch, self.shard, self.resumed, self.strict = epoch, shard, resumed, strict
+        self.meter = Meter(epoch)
+        self.finished = False
+        # Steps by their number since `first_step`. The consumer appends to it.
+        self.recent: deque[tuple[int, Step]] = deque(maxlen=_STEPS_KEPT)
+        # Where batches are made on one thread and received on another: how many were received.
+        self.received: Callable[[], int] | None = None
+        self._settled: dict[int, Positions] = {}
+        self.first_step, self._was_finished = 0, False
+        if resumed is None:
+            return
+        check_covers(resumed, shard)
+        if resumed.readers != shard.readers:
+            self.first_step = max(old.steps for old in resumed.positions.values() if old)
+        elif own := resumed.positions[shard.reader]:
+            self.first_step, self._was_finished = own.steps, not own.runs
+
+    @property
+    def steps(self) -> int:
+        """Batches delivered in this epoch, with those before a resume."""
+        return self.first_step + (self.received() if self.received else self.meter.batches)
+
+    def steps_left(self, steps_per_epoch: int | None) -> int | None:
+        if steps_per_epoch is None:
+            return None
+        if self._was_finished:
+            return 0
+        shard = self.shard
+        own_steps = len(range(shard.worker, steps_per_epoch, shard.workers))
+        return max(own_steps - self.first_step, 0)
+
+    def end(self) -> None:
+        """Keep the last positions, and let go of the pages behind them."""
+        self.meter.ended = time.perf_counter()
+        self._settled = {number: self._positions(number, step) for number, step in self.recent}
+        self.recent.clear()
+
+    def state(self, reads: Json, steps: int | None) -> Json:
+        """After `steps` batches of this epoch, or after the last one delivered."""
+        wanted = (self.steps if steps is None else steps) - self.first_step
+        if wanted == 0:
+            return starting_state(reads, self.epoch, self.shard, self.resumed)
+        step = dict(tuple(self.recent)).get(wanted)
+        positions = self._positions(wanted, step) if step else self._settled.get(wanted)
+        if positions is None:
+            raise StateError(
+                f"There is no state for steps={steps}: this epoch has delivered {self.steps} "
+                f"batches, and the states after the last {_STEPS_KEPT} are kept."
+            )
+        return checkpoint.dump(reads, self.epoch, self.shard.readers, positions)
+
+    def _positions(self, number: int, step: Step) -> Positions:
+        places = (
+            step.peers() if step.peers else {self.shard.reader: (step.window.position, step.given)}
+        )
+        return {
+            reader: checkpoint.advanced(position, given, self.first_step + number)
+            for reader, (position, given) in places.items()
+        }
+
+
+def starting_state(reads: Json, epoch: int, shard: Shard, resumed: Checkpoint | None) -> Json:
+    if resumed is None:
+        return checkpoint.dump(reads, epoch, shard.readers, {shard.reader: None})
+    positions = {
+        reader: checkpoint.dump_position(position) if position else None
+        for reader, position in resumed.positions.items()
+    }
+    return checkpoint.dump(reads, epoch, resumed.readers, positions)
+
+
+def check_covers(saved: Checkpoint, shard: Shard) -> None:
+    """The same world needs this reader's position, and another world needs everyone's."""
+    needed = [shard.reader] if saved.readers == shard.readers else range(saved.readers)
+    if missing := [reader for reader in needed if reader not in saved.positions]:
+        remedy = "Load this rank's own state, or the list of all ranks' states."
+        if saved.readers != shard.readers:
+            remedy = f"To go on with {shard.readers}, load the list of all ranks' states."
+        raise StateError(
+            f"The state lacks the position of rank {missing[0]} of {saved.readers}. {remedy}"
+        )
+
+
+class Schedule:
+    """An iteration takes the epoch after the last, unless one has been chosen since.
+
+    Several threads may use it at once. Each epoch's number, and a loaded state, go to one of them.
+    """
+
+    def __init__(self) -> None:
+        self.next_epoch = 0
+        self.resumed: Checkpoint | None = None
+        self.latest: Progress | None = None
+        self._strict = True
+        self._chosen = False
+        self._unused: Checkpoint | None = None  # A loaded state from which no epoch has begun.
+        self._used: Checkpoint | None = None  # The loaded state from which `latest` began.
+        self._follows_count = True
+        self._lock = ProcessLock()
+
+    def __getstate__(self) -> dict[str, object]:
+        with self._lock.current:
+            return self.__dict__ | {"latest": None}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next epoch. Any other than that of a loaded state discards the state."""
+        with self._lock.current:
+            if epoch != self.next_epoch:
+                self.discard(f"the epoch was set to {epoch}", _SET_ITS_EPOCH)
+            self.next_epoch, self._chosen = epoch, True
+            self._follows_count = False
+
+    def follow_count(self, count: int) -> None:
+        """Take a trainer's count of its iterations as the epoch, until `set_epoch` or `load`."""
+        with self._lock.current:
+            if self._follows_count:
+                self.next_epoch, self._chosen = count, True
+
+    def load(self, saved: Checkpoint, shard: Shard, strict: bool) -> None:
+        if not saved.is_fresh:
+            check_covers(saved, shard)
+        with self._lock.current:
+            if saved != self._unused:
+                self.discard("another was loaded", "Pass the states of several ranks as one list.")
+            self.next_epoch, self.resumed = saved.epoch, None if saved.is_fresh else saved
+            self._strict, self.latest = strict, None
+            self._unused = saved
+            self._follows_count = False
+
+    def discard(self, cause: str, remedy: str) -> None:
+        """Drop the loaded state with a warning, if there is one from which no epoch has begun."""
+        with self._lock.current:
+            if self._unused:
+                warnings.warn(
+                    f"The loaded state of epoch {self._unused.epoch} is discarded before it was "
+                    f"used, because {cause}. {remedy}",
+                    stacklevel=4,
+                )
+            self._unused = self.resumed = None
+
+    def mark_used(self) -> None:
+        """Note that a copy of this schedule, in a worker process, has begun the loaded epoch."""
+        with self._lock.current:
+            if not self.resumed:
+                self._unused = None
+
+    def begin(self, shard: Shard) -> Progress:
+        with self._lock.current:
+            progress = self.latest = Progress(self.next_epoch, shard, self.resumed, self._strict)
+            self.next_epoch, self.resumed, self._chosen = self.next_epoch + 1, None, False
+            self._used, self._unused = self._unused, None
+            return progress
+
+    def end(self, progress: Progress) -> None:
+        progress.end()
+        failed_at_once = not progress.finished and not progress.meter.batches
+        with self._lock.current:
+            if failed_at_once and progress is self.latest and not self._chosen:
+                self.next_epoch, self.resumed = progress.epoch, progress.resumed
+                self._unused = self._used
+
+    def state(self, reads: Json, shard: Shard, steps: int | None) -> Json:
+        with self._lock.current:
+            latest, epoch, resumed = self.latest, self.next_epoch, self.resumed
+            is_chosen = self._chosen
+        if latest and steps is not None:
+            return latest.state(reads, steps)
+        if latest and not latest.finished and (not is_chosen or epoch == latest.epoch):
+            return latest.state(reads, None)
+        return starting_state(reads, epoch, shard, resumed)

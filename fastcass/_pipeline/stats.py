@@ -1,0 +1,125 @@
+"""What a loader has done in its latest epoch."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any
+
+from fastcass._pipeline.diagnosis import Waits, diagnose
+from fastcass._util.metrics import Traffic
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """The figures of the epoch that is running, or else of the last one. Print it for a summary.
+
+    Attributes:
+        epoch: Which epoch, from 0.
+        rows: Rows delivered, padding included.
+        batches: Batches delivered.
+        padded_rows: Rows that were repeats, to fill this rank's steps.
+        dropped_rows: Rows that `drop_last` or `even="drop"` left out.
+        skipped_rows: Rows that `nulls="skip"` left out, among those read so far.
+        pages: Pages received from the server.
+        bytes: Their size.
+        retries: Requests that were sent again after a failure.
+        seconds: From the request for the first batch to the end of the epoch, or to now.
+        cached_rows: Rows that came from the cache, among those read so far.
+        cache_age: Seconds from the start of the cache's filling to that of the epoch, if any.
+        waited_seconds: The part of `seconds` in which the loop waited for a batch.
+        queue_fill: The share of `queue_bytes` that held pages ready for use, on average.
+        latencies: The mean seconds from request to page, by the address of each node.
+        limit: What sets the pace: "server", "network", "rate cap", "disk", "decoding",
+            "transforms", "other ranks" or "model". None before the first batch.
+        verdict: A sentence that says so, and what would help.
+    """
+
+    epoch: int = 0
+    rows: int = 0
+    batches: int = 0
+    padded_rows: int = 0
+    dropped_rows: int = 0
+    skipped_rows: int = 0
+    pages: int = 0
+    bytes: int = 0
+    retries: int = 0
+    seconds: float = 0.0
+    cached_rows: int = 0
+    cache_age: float | None = None
+    waited_seconds: float = 0.0
+    queue_fill: float = 0.0
+    latencies: Mapping[str, float] = field(default_factory=dict, hash=False)
+    limit: str | None = None
+    verdict: str = "No batch has been delivered yet."
+
+    @property
+    def rows_per_s(self) -> float:
+        return self.rows / self.seconds if self.seconds else 0.0
+
+    @property
+    def bytes_per_s(self) -> float:
+        return self.bytes / self.seconds if self.seconds else 0.0
+
+    def __str__(self) -> str:
+        cached = ""
+        if self.cache_age is not None:
+            age = timedelta(seconds=round(self.cache_age))
+            cached = f", and {self.cached_rows:,} rows from a cache of age {age}"
+        return (
+            f"Epoch {self.epoch}: {self.rows:,} rows in {self.seconds:.1f} s, "
+            f"{self.rows_per_s:,.0f} rows/s. {self.bytes_per_s / 1e6:,.1f} MB/s from the server "
+            f"with {self.retries:,} retries{cached}. {self.verdict}"
+        )
+
+
+def combined(each: Sequence[Stats]) -> Stats:
+    """Of loaders that one loop takes in turn. All but the counts are the most awaited one's."""
+    counts = ["rows", "batches", "pages", "bytes", "retries", "waited_seconds"]
+    counts += ["padded_rows", "dropped_rows", "skipped_rows", "cached_rows"]
+    totals: dict[str, Any] = {name: sum(getattr(stats, name) for stats in each) for name in counts}
+    return replace(max(each, key=lambda stats: stats.waited_seconds), **totals)
+
+
+@dataclass
+class Meter:
+    """The live counters behind `Stats`."""
+
+    epoch: int
+    rows: int = 0
+    batches: int = 0
+    padded_rows: int = 0
+    dropped_rows: int = 0
+    skipped_rows: int = 0
+    cached_rows: int = 0
+    cache_age: float | None = None
+    traffic: Traffic = field(default_factory=Traffic)
+    waits: Waits = field(default_factory=Waits)
+    started: float = field(default_factory=time.perf_counter)
+    ended: float | None = None
+
+    def snapshot(self) -> Stats:
+        traffic, seconds = self.traffic, (self.ended or time.perf_counter()) - self.started
+        nodes = dict(traffic.nodes)
+        limit, verdict = None, Stats.verdict
+        if self.batches:
+            limit, verdict = diagnose(seconds, self.waits, traffic, self.cache_age is not None)
+        return Stats(
+            epoch=self.epoch,
+            rows=self.rows,
+            batches=self.batches,
+            padded_rows=self.padded_rows,
+            dropped_rows=self.dropped_rows,
+            skipped_rows=self.skipped_rows,
+            pages=traffic.pages,
+            bytes=traffic.bytes,
+            retries=traffic.retries,
+            seconds=seconds,
+            cached_rows=self.cached_rows,
+            cache_age=self.cache_age,
+            waited_seconds=self.waits.total,
+            queue_fill=traffic.queue_fills / max(traffic.takes, 1),
+            latencies={str(node): total / pages for node, (pages, total) in nodes.items()},
+            limit=limit,
+            verdict=verdict,
+        )

@@ -1,0 +1,256 @@
+"""The user's own steps between a decoded batch and its delivery."""
+
+import random
+import sys
+import warnings
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fastcass._util.containers import Ragged
+from fastcass._util.process_lock import ProcessLock
+from fastcass.errors import DataError
+
+Function = Callable[[Any], Any]
+Delivered = tuple[Any, Any]  # A step, and its batch.
+# Takes batches and a seed for each, and gives what the user gets, in the same order.
+Finish = Callable[[Iterator[Delivered], Iterator[int]], Iterator[Delivered]]
+
+# The modules that define the classes of user types and maps.
+_CQL_MODULES = ("fastcass._cql.", "cassandra.")
+_CONTAINERS = (tuple, list, dict)
+
+_generators_lock = ProcessLock()
+_GENERATORS_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """`transform` for each sample, then `collate_fn`, then `batch_transform`."""
+
+    transform: Function | None = None
+    collate_fn: Function | None = None
+    batch_transform: Function | None = None
+    batched: bool = True  # Otherwise each batch is a single sample.
+    stack: Function = np.stack
+    keeps_cells: bool = True  # Otherwise collation takes user types and tuples apart.
+
+    def __bool__(self) -> bool:
+        return any(
+            step is not None for step in (self.transform, self.collate_fn, self.batch_transform)
+        )
+
+    def __call__(self, samples: Any, cells: Container[int] = ()) -> Any:
+        """As torch calls a `collate_fn`: with a list of samples, or with one if not `batched`.
+
+        `cells` has the ids of the columns' own values, as `collate` takes them.
+        """
+        batch = samples
+        if self.transform is not None:
+            batch = self._transformed(samples) if self.batched else self._transformed([samples])[0]
+        if self.collate_fn is not None:
+            given, batch = batch, self.collate_fn(batch)
+            if batch is None and (self.batched or not _has_null(given)):
+                raise _returned_none("collate_fn", "batch")
+        elif self.batched:
+            batch = collate(batch, self.stack, cells if self.keeps_cells else None)
+        return self._finished(batch)
+
+    def apply(self, batch: Any, seed: int) -> Any:
+        with _generators_held(), _seeded(seed):
+            if self.transform is None and self.collate_fn is None:
+                return self._finished(batch)
+            if not self.batched:
+                return self(batch)
+            # Holding the values keeps their ids from being reused.
+            return self(samples_of(batch), {id(value): value for value in _containers_in(batch)})
+
+    def run(self, batches: Iterator[Delivered], seeds: Iterator[int]) -> Iterator[Delivered]:
+        for (step, batch), seed in zip(batches, seeds, strict=False):
+            yield step, self.apply(batch, seed)
+
+    def _transformed(self, samples: Sequence[Any]) -> list[Any]:
+        """None is a result only where it may be a null, or where a `collate_fn` can drop it."""
+        assert self.transform is not None
+        results = [self.transform(sample) for sample in samples]
+        if self.collate_fn is None:
+            for sample, result in zip(samples, results, strict=True):
+                if result is None and not _has_null(sample):
+                    raise _returned_none("transform", "sample")
+        return results
+
+    def _finished(self, batch: Any) -> Any:
+        if self.batch_transform is not None and (batch := self.batch_transform(batch)) is None:
+            raise _returned_none("batch_transform", "batch")
+        return batch
+
+
+@dataclass(frozen=True)
+class Chain:
+    first: Function
+    second: Function
+
+    def __call__(self, value: Any) -> Any:
+        return self.second(self.first(value))
+
+
+def chained(first: Function | None, second: Function | None) -> Function | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return Chain(first, second)
+
+
+def samples_of(batch: Any) -> list[Any]:
+    """The rows of a decoded batch, each as a loader without a batch size gives it."""
+    if isinstance(batch, Ragged):
+        return [batch.values[start:stop] for start, stop in pairwise(batch.offsets.tolist())]
+    if isinstance(batch, dict):
+        rows = zip(*map(samples_of, batch.values()), strict=True)
+        return [dict(zip(batch, row, strict=True)) for row in rows]
+    if isinstance(batch, tuple):
+        rows = zip(*map(samples_of, batch), strict=True)
+        return list(rows if type(batch) is tuple else (rebuilt(batch, row) for row in rows))
+    return list(batch)
+
+
+def collate(
+    samples: Sequence[Any],
+    stack: Function,
+    cells: Container[int] | None = (),
+    outermost: bool = True,
+) -> Any:
+    """Arrays and numbers are stacked, in the samples' own structure. The rest becomes lists.
+
+    A column's own value is never taken apart, since a null in its place could not be, and batches
+    would then differ in structure. A user type or a map is known by its class. A tuple or a list
+    looks like one that a transform has made, so `cells` has the ids of those from columns.
+    With None for `cells`, such values are taken apart like any others.
+    """
+    first = samples[0]
+    if (
+        _is_record(first, outermost)
+        and all(type(sample) is type(first) for sample in samples)
+        and (cells is None or not _are_cells(samples, cells))
+    ):
+        inner = partial(collate, stack=stack, cells=cells, outermost=False)
+        if isinstance(first, Mapping):
+            _check_alike(set(map(frozenset, samples)))
+            return {key: inner([each[key] for each in samples]) for key in first}
+        _check_alike(set(map(len, samples)))
+        return rebuilt(first, map(inner, zip(*samples, strict=True)))
+    if all(_is_array(sample) or isinstance(sample, int | float) for sample in samples):
+        _check_alike({tuple(getattr(sample, "shape", ())) for sample in samples})
+        return stack(list(samples))
+    return list(samples)
+
+
+def rebuilt(like: tuple[Any, ...] | list[Any], items: Iterable[Any]) -> Any:
+    """A list, tuple or named tuple of the same class."""
+    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+
+
+def _containers_in(batch: Any) -> Iterator[Any]:
+    """The tuples, lists and dicts that are values in a decoded batch, and those inside them."""
+    if isinstance(batch, dict | tuple):
+        for part in batch.values() if isinstance(batch, dict) else batch:
+            yield from _containers_in(part)
+    elif isinstance(batch, list):
+        yield from _containers_among(batch)
+
+
+def _containers_among(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, _CONTAINERS):
+            yield value
+            yield from _containers_among(value)
+
+
+def _has_null(sample: Any) -> bool:
+    if isinstance(sample, Mapping):
+        return any(map(_has_null, sample.values()))
+    if isinstance(sample, tuple | list):
+        return any(map(_has_null, sample))
+    return sample is None
+
+
+def _returned_none(argument: str, result: str) -> DataError:
+    return DataError(
+        f"{argument}= returned None. Let it return the {result}, also if it changes that in place. "
+        "To leave rows out, use where= or nulls='skip', or drop them in batch_transform=."
+    )
+
+
+def _are_cells(samples: Sequence[Any], cells: Container[int]) -> bool:
+    is_cql_class = type(samples[0]).__module__.startswith(_CQL_MODULES)
+    return is_cql_class or any(id(sample) in cells for sample in samples)
+
+
+def _is_record(sample: object, outermost: bool) -> bool:
+    """Other lists and mappings are values, as a column of that type gives them."""
+    if isinstance(sample, Mapping):
+        return isinstance(sample, dict) or outermost or any(map(_is_array, sample.values()))
+    if isinstance(sample, list):
+        is_text = all(isinstance(item, str | bytes) for item in sample)
+        return (outermost and not is_text) or any(map(_is_array, sample))
+    return isinstance(sample, tuple)
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "dtype") and not isinstance(value, str | bytes)
+
+
+def _check_alike(forms: set[Any]) -> None:
+    if len(forms) > 1:
+        one, other, *_ = (set(form) if isinstance(form, frozenset) else form for form in forms)
+        raise DataError(
+            f"The samples of a batch differ in their shapes, lengths or keys: {one} and {other}. "
+            "Have transform= make them alike, or put them together with batch_transform= alone, "
+            "or with a collate_fn= under torch."
+        )
+
+
+@contextmanager
+def _generators_held() -> Iterator[None]:
+    """The global generators are one for all threads, so the transforms of a process take turns.
+
+    The timeout frees a transform that waits for a loader on another thread, which waits for it.
+    """
+    lock = _generators_lock.current
+    is_held = lock.acquire(timeout=_GENERATORS_TIMEOUT_SECONDS)
+    try:
+        if not is_held:
+            warnings.warn(
+                f"A transform on another thread has run for over {_GENERATORS_TIMEOUT_SECONDS} s. "
+                "This one goes on beside it, so their random numbers may not repeat. Under torch, "
+                "num_workers= runs transforms side by side.",
+                stacklevel=1,
+            )
+        yield
+    finally:
+        if is_held:
+            lock.release()
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, and put them back: the training's own draws must not change."""
+    torch = sys.modules.get("torch")  # A transform that draws from it has loaded it.
+    generator = torch and torch.default_generator
+    states = random.getstate(), np.random.get_state(legacy=False)
+    torch_state = generator and generator.get_state()
+    random.seed(seed)
+    np.random.seed([*divmod(seed, 1 << 32), 1])  # Both are Mersenne twisters: keep them apart.
+    if generator:
+        generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        if generator:
+            generator.set_state(torch_state)

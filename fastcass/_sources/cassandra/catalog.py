@@ -1,0 +1,349 @@
+"""What a node knows of the ring and of one table, read from its system tables as plain data."""
+
+import uuid
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from cassandra.metadata import ReplicationStrategy
+
+from fastcass._cql.messages import ErrorCode, ServerError
+from fastcass._cql.statements import TableName
+from fastcass._cql.values import decode_value
+from fastcass._cql.wire import malformed
+from fastcass._plan.partitioners import PARTITIONERS, Partitioner
+from fastcass._plan.ring import TokenRange
+from fastcass._sources.cassandra.node import Node, Statement
+from fastcass._sources.cassandra.retry import FAILURES
+from fastcass._util.parsing import Address
+from fastcass._util.suggest import suggest
+from fastcass.errors import ClusterError, ConfigError, Error, SchemaError
+
+Row = dict[str, Any]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MOST_PAGES = 2000
+
+
+@dataclass(frozen=True)
+class Schema:
+    partition_key: tuple[str, ...]
+    clustering_key: tuple[str, ...]
+    static_columns: tuple[str, ...]
+    regular_columns: tuple[str, ...]
+    # As in CQL, since replies do not say whether a column is frozen. Hidden columns are here too.
+    types: Mapping[str, str]
+    id: str  # A table that is dropped and made again has another.
+    comment: str
+
+    @property
+    def primary_key(self) -> tuple[str, ...]:
+        return self.partition_key + self.clustering_key
+
+    @property
+    def identity(self) -> "Identity":
+        return Identity(self.id, self.comment)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.primary_key + self.static_columns + self.regular_columns
+
+
+class Identity(NamedTuple):
+    """What decides the meaning of a table's bytes, beside the types that every page names."""
+
+    id: str
+    comment: str
+
+
+class Host(NamedTuple):
+    id: uuid.UUID
+    address: Address  # As it announces it.
+    datacenter: str
+    rack: str
+
+
+class _Owner:
+    """A host as the driver's replication strategies read it.
+
+    They compare and hash it many times for each token, which is far quicker by identity.
+    """
+
+    __slots__ = ("datacenter", "if_nearby", "rack")
+
+    def __init__(self, host: Host, local_dc: str) -> None:
+        self.datacenter, self.rack = host.datacenter, host.rack
+        self.if_nearby = frozenset([host] if host.datacenter == local_dc else [])
+
+
+@dataclass(frozen=True)
+class Topology:
+    """The nodes of the local data centre, and which of them hold each token."""
+
+    cluster_name: str
+    partitioner: Partitioner
+    is_scylla: bool
+    hosts: tuple[Host, ...]
+    borders: tuple[int, ...]  # Ascending. `replicas[i]` hold the tokens up to `borders[i]`.
+    replicas: tuple[frozenset[Host], ...]
+    basis: int = 0  # A hash of all that `replicas` follows from.
+
+    def replicas_of(self, token: int) -> frozenset[Host]:
+        return self.replicas[bisect_left(self.borders, token)]
+
+    def route(self, tokens: TokenRange) -> Iterator[tuple[TokenRange, frozenset[Host]]]:
+        """Cut `tokens` into as few pieces as leave each a choice of nodes that hold all of it."""
+        start, end = tokens
+        index = bisect_left(self.borders, start + 1)
+        holders = self.replicas[index]
+        while (border := self.borders[index]) < end:
+            index += 1
+            following = self.replicas[index]
+            shared = holders & following
+            if len(shared) >= 2 or holders == following:
+                holders = shared
+            else:
+                yield TokenRange(start, border), holders
+                start, holders = border, following
+        yield TokenRange(start, end), holders
+
+
+def _strictly(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """A system table that lacks a column, or holds nonsense, is a malformed reply like another."""
+
+    async def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return await read(*arguments, **keywords)
+        except (Error, *FAILURES):
+            raise
+        except Exception as error:
+            raise malformed(f"a system table cannot be read ({error!r})") from error
+
+    return checked
+
+
+@_strictly
+async def read_schema(node: Node, name: TableName) -> Schema:
+    query = "SELECT * FROM system_schema.columns WHERE keyspace_name = ?"
+    columns = await _select(node, f"{query} AND table_name = ?", *name)
+    if not columns:
+        await _read_keyspace(node, name.keyspace)
+        tables = {row["table_name"] for row in await _select(node, query, name.keyspace)}
+        known = [str(TableName(name.keyspace, table)) for table in tables]
+        raise SchemaError(f"There is no table {name}. {suggest(str(name), known)}")
+    columns.sort(key=lambda column: (column["position"], column["column_name"]))
+
+    types = {column["column_name"]: column["type"] for column in columns}
+    options = await _read_options(node, name)
+    visible = _as_cql_shows(columns, options.get("flags"))
+
+    def named(kind: str) -> tuple[str, ...]:
+        return tuple(column["column_name"] for column in visible if column["kind"] == kind)
+
+    identity = _identity(options)
+    return Schema(
+        partition_key=named("partition_key"),
+        clustering_key=named("clustering"),
+        static_columns=named("static"),
+        regular_columns=named("regular"),
+        types=types,
+        id=identity.id,
+        comment=identity.comment,
+    )
+
+
+@_strictly
+async def read_identity(node: Node, name: TableName) -> Identity:
+    """It takes one round trip for a table, as each epoch asks for it."""
+    for query in _queries_for_options("id, comment"):
+        for row in await _execute(node, await node.prepared_once(query), *name):
+            return _identity(row)
+    return _identity({})
+
+
+@_strictly
+async def has_keyspace(node: Node, keyspace: str) -> bool:
+    query = "SELECT * FROM system_schema.keyspaces WHERE keyspace_name = ?"
+    return bool(await _select(node, query, keyspace))
+
+
+@_strictly
+async def has_table(node: Node, name: TableName) -> bool:
+    return bool(await _read_options(node, name))
+
+
+@_strictly
+async def is_being_created(node: Node, keyspace: str, table: str | None = None) -> bool:
+    """Only Amazon Keyspaces creates in the background, and only it has these system tables."""
+    query = "SELECT * FROM system_schema_mcs.{} WHERE keyspace_name = ?"
+    try:
+        if table is None:
+            return not await _select(node, query.format("keyspaces"), keyspace)
+        rows = await _select(node, f"{query.format('tables')} AND table_name = ?", keyspace, table)
+    except ServerError as error:
+        if error.code not in (ErrorCode.INVALID, ErrorCode.UNAUTHORIZED):
+            raise
+        return False
+    return not rows or rows[0].get("status") == "CREATING"
+
+
+@_strictly
+async def schemas_agree(node: Node) -> bool:
+    """As far as `node` has heard. A peer that is down keeps the version that it last had."""
+    rows = [await _read_local(node), *(peer for peer in await _read_peers(node) if peer["tokens"])]
+    return len({row.get("schema_version") for row in rows} - {None}) <= 1
+
+
+@_strictly
+async def read_host_id(node: Node) -> uuid.UUID:
+    return uuid.UUID(str((await _read_local(node))["host_id"]))
+
+
+@_strictly
+async def read_topology(
+    node: Node, keyspace: str, local_dc: str | None, known: Topology | None = None
+) -> Topology:
+    """`known` itself if nothing has changed: placing a large ring stalls the loop for seconds."""
+    local = await _read_local(node)
+    partitioner = PARTITIONERS.get(local["partitioner"].rpartition(".")[2])
+    if partitioner is None:
+        raise ClusterError(
+            f"The cluster uses {local['partitioner']}, and fastcass reads only "
+            f"{', '.join(PARTITIONERS)}."
+        )
+    here = node.endpoint.address
+    members = {_host(local, here): local["tokens"]}
+    for peer in await _read_peers(node):
+        if (
+            peer["tokens"]
+            and peer["data_center"]
+            and peer["host_id"] not in (None, local["host_id"])
+        ):
+            members[_host(peer, _address_of(peer, here))] = peer["tokens"]
+    local_dc = local_dc or local["data_center"]
+    nearby = tuple(host for host in members if host.datacenter == local_dc)
+    if not nearby:
+        hint = suggest(local_dc, {host.datacenter for host in members})
+        raise ConfigError(f"local_dc={local_dc!r} is no data centre of this cluster. {hint}")
+    replication = dict((await _read_keyspace(node, keyspace))["replication"])
+    ring = frozenset((host, frozenset(texts or ())) for host, texts in members.items())
+    basis = hash((ring, frozenset(replication.items()), local_dc))
+    if known and known.basis == basis:
+        return known
+    borders, replicas = _place_replicas(members, partitioner, replication, local_dc)
+    name, is_scylla = local.get("cluster_name", ""), "supported_features" in local
+    return Topology(name, partitioner, is_scylla, nearby, borders, replicas, basis)
+
+
+def _place_replicas(
+    members: Mapping[Host, list[str] | None],
+    partitioner: Partitioner,
+    replication: Mapping[str, str],
+    local_dc: str,
+) -> tuple[tuple[int, ...], tuple[frozenset[Host], ...]]:
+    """The `borders` and `replicas` of a `Topology`."""
+    owners: dict[int, _Owner] = {}
+    for host, texts in members.items():
+        owners |= dict.fromkeys(map(partitioner.parse, texts or ()), _Owner(host, local_dc))
+    tokens, options = sorted(owners), dict(replication)
+    strategy = ReplicationStrategy.create(options.pop("class"), options)
+    holders = strategy.make_token_replica_map(owners, tokens) if strategy else {}
+    nobody = frozenset[Host]()
+    replicas = [
+        nobody.union(*[owner.if_nearby for owner in holders.pop(token, ())]) for token in tokens
+    ]
+    wrapping = replicas[0] if replicas else nobody
+    return (*tokens, partitioner.ring.end), (*replicas, wrapping)
+
+
+async def _read_local(node: Node) -> Row:
+    for row in await _select(node, "SELECT * FROM system.local WHERE key = 'local'"):
+        return row
+    raise malformed("system.local is empty")
+
+
+def _as_cql_shows(columns: list[Row], flags: list[str] | None) -> list[Row]:
+    """The columns of a table without those that COMPACT STORAGE keeps hidden.
+
+    A compact table without a clustering key stores its columns as static ones, beside a hidden
+    clustering column and a hidden value. One with nothing but a key has a value of type `empty`.
+    """
+    if flags is None or {"compound", "dense", "super"} & set(flags):
+        return [column for column in columns if column["type"] != "empty"]
+    kinds = {"partition_key": "partition_key", "static": "regular"}
+    return [each | {"kind": kinds[each["kind"]]} for each in columns if each["kind"] in kinds]
+
+
+def _identity(options: Row) -> Identity:
+    return Identity(str(options.get("id")), options.get("comment") or "")
+
+
+def _queries_for_options(selectors: str) -> Iterator[str]:
+    for kind in ("table", "view"):
+        conditions = f"keyspace_name = ? AND {kind}_name = ?"
+        yield f"SELECT {selectors} FROM system_schema.{kind}s WHERE {conditions}"
+
+
+async def _read_options(node: Node, name: TableName) -> Row:
+    for query in _queries_for_options("*"):
+        for row in await _select(node, query, *name):
+            return row
+    return {}
+
+
+async def _read_keyspace(node: Node, keyspace: str) -> Row:
+    query = "SELECT * FROM system_schema.keyspaces"
+    found = await _select(node, f"{query} WHERE keyspace_name = ?", keyspace)
+    if not found:
+        known = [row["keyspace_name"] for row in await _select(node, query)]
+        raise SchemaError(f"There is no keyspace {keyspace!r}. {suggest(keyspace, known)}")
+    return found[0]
+
+
+async def _read_peers(node: Node) -> list[Row]:
+    try:
+        return await _select(node, "SELECT * FROM system.peers_v2")
+    except ServerError as error:
+        if error.code != ErrorCode.INVALID:
+            raise
+    return await _select(node, "SELECT * FROM system.peers")  # Before 4.0, and other servers.
+
+
+def _host(row: Row, address: Address) -> Host:
+    return Host(uuid.UUID(str(row["host_id"])), address, row["data_center"], row["rack"])
+
+
+def _address_of(peer: Row, contact: Address) -> Address:
+    host = peer.get("native_address") or peer.get("rpc_address")
+    if host in (None, "0.0.0.0", "::"):
+        host = peer["peer"]
+    return Address(host, peer.get("native_port") or contact.port)
+
+
+async def _select(node: Node, text: str, *names: str) -> list[Row]:
+    return await _execute(node, await node.prepare(text), *names)
+
+
+async def _execute(node: Node, statement: Statement, *names: str) -> list[Row]:
+    # The driver would sort a set, such as a node's tokens, one element at a time.
+    columns = [
+        (name, replace(kind, kind="list") if kind.kind == "set" else kind)
+        for name, kind in statement.prepared.columns
+    ]
+    values = [name.encode() for name in names]
+    rows: list[Row] = []
+    paging_state = None
+    for _ in range(_MOST_PAGES):
+        page = await node.read_system_page(statement, values, paging_state)
+        rows += (
+            {
+                name: decode_value(kind, cell)
+                for (name, kind), cell in zip(columns, row, strict=True)
+            }
+            for row in page.cells()
+        )
+        if (paging_state := page.paging_state) is None:
+            return rows
+    raise malformed("a system table has no end")

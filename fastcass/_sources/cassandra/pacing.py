@@ -1,0 +1,147 @@
+"""How hard to press the cluster: the rows in a page, the pages in flight, and the rate caps.
+
+Nothing in Cassandra protects it from a scan, whose requests are tiny and whose replies are large.
+"""
+
+import asyncio
+import math
+import time
+from typing import NamedTuple
+
+from fastcass._cql.frames import MAX_FRAME_BYTES
+from fastcass._spec.settings import Settings
+
+_PAGE_BYTES = 4 << 20
+_PAGES_IN_QUEUE = 8  # However small the queue, it holds this many.
+_FIRST_ROWS, _MOST_ROWS = 1024, 1 << 17
+_PAGE_SECONDS = 1.0  # Of the server's time, and far from its timeout of 10.
+
+_AT_EACH_NODE, _MOST_AT_NODES, _MOST_IN_FLIGHT = 4, 32, 64
+
+_PACED_PAGE_SECONDS = 0.05  # Under a rate cap, pages are this small a part of it.
+
+
+class PageBounds(NamedTuple):
+    """What the settings allow any one page."""
+
+    target_bytes: int
+    max_rows: float
+    max_bytes: int  # A page may turn out this large, in the reply or as the server reads it.
+
+    @classmethod
+    def of(cls, settings: Settings) -> "PageBounds":
+        paced_bytes = (settings.max_bytes_per_s or math.inf) * _PACED_PAGE_SECONDS
+        paced_rows = (settings.max_rows_per_s or math.inf) * _PACED_PAGE_SECONDS
+        room = settings.queue_bytes // _PAGES_IN_QUEUE
+        target_bytes = int(min(settings.page_bytes or _PAGE_BYTES, room, paced_bytes))
+        max_bytes = max(min(settings.queue_bytes // 4, 4 * target_bytes), 1 << 20)
+        return cls(target_bytes, min(_MOST_ROWS, paced_rows), min(max_bytes, MAX_FRAME_BYTES))
+
+
+class PageSize:
+    """The protocol counts rows. Memory is spent in bytes, and the server's patience in seconds."""
+
+    def __init__(self, settings: Settings, row_bytes: int) -> None:
+        self._bounds = PageBounds.of(settings)
+        self.row_bytes = float(row_bytes)
+        # A narrow selection from fat rows is cheap to send and slow to read, so start small.
+        self._timely_rows = math.inf if settings.page_bytes else float(_FIRST_ROWS)
+
+    @property
+    def rows(self) -> int:
+        fitting = self._bounds.target_bytes / self.row_bytes
+        return max(1, int(min(fitting, self._bounds.max_rows, self._timely_rows)))
+
+    @property
+    def expected_bytes(self) -> int:
+        return int(self.rows * self.row_bytes)
+
+    def max_bytes(self, page_rows: int) -> int:
+        """A larger reply is dropped, and asked for again with fewer rows."""
+        return MAX_FRAME_BYTES if page_rows == 1 else self._bounds.max_bytes
+
+    def observe(self, row_count: int, size: int, server_seconds: float) -> None:
+        if not row_count:
+            return
+        # Larger rows are believed at once and smaller ones by degrees, as a huge page costs more.
+        seen = size / row_count
+        self.row_bytes = max(seen, (3 * self.row_bytes + seen) / 4)
+        if self._timely_rows < math.inf:
+            timely = row_count * min(_PAGE_SECONDS / max(server_seconds, 1e-6), 4)
+            if server_seconds > _PAGE_SECONDS:
+                self._timely_rows = max(timely, self._timely_rows / 2, 1)
+            else:
+                self._timely_rows = max(timely, self._timely_rows)
+
+
+class Concurrency:
+    """Keeps a few pages at work on each node, and more for those on the wire meanwhile.
+
+    The number on the wire follows from the share of a page's latency that is the round trip. So a
+    distant cluster is asked for more pages at once, and a slow one is not. That number is doubled,
+    because pages leave in bursts, and the nodes would idle between them.
+    """
+
+    def __init__(self, fixed: int | None, nodes: int) -> None:
+        self._fixed = fixed
+        self._at_nodes = min(_AT_EACH_NODE * nodes, _MOST_AT_NODES)
+        self._seconds = self._server_seconds = 0.0  # Decaying sums.
+        self._tolerated = math.inf
+        self._cut_at = 0.0
+
+    @property
+    def limit(self) -> int:
+        if self._fixed:
+            return self._fixed
+        on_wire = self._seconds / self._server_seconds - 1 if self._server_seconds else 0
+        wanted = self._at_nodes * (1 + 2 * on_wire)
+        return max(1, round(min(wanted, _MOST_IN_FLIGHT, self._tolerated)))
+
+    def observe(self, seconds: float, server_seconds: float) -> None:
+        self._seconds = 0.9 * self._seconds + seconds
+        self._server_seconds = 0.9 * self._server_seconds + server_seconds
+        self._tolerated += 1 / (16 * self._tolerated)
+
+    def back_off(self, sent_at: float) -> None:
+        """Halves once for all the requests that were in flight together."""
+        if sent_at >= self._cut_at:
+            self._tolerated, self._cut_at = max(1, self.limit // 2), time.monotonic()
+
+
+class RateCap:
+    """Each page pays for what it expects before it is sent, and the difference on arrival."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._rows_per_s = settings.max_rows_per_s or math.inf
+        self._bytes_per_s = settings.max_bytes_per_s or math.inf
+        self._paid_until = 0.0
+        self._turn = asyncio.Lock()
+
+    def seconds_for(self, rows: int, size: float) -> float:
+        return max(rows / self._rows_per_s, size / self._bytes_per_s)
+
+    async def admit(self, seconds: float) -> None:
+        async with self._turn:
+            # Short sleeps, since a page that turns out small gives its time back.
+            while (wait := self._paid_until - time.monotonic()) > 0:
+                await asyncio.sleep(min(wait, _PACED_PAGE_SECONDS / 5))
+            self._paid_until = (
+                max(self._paid_until, time.monotonic() - _PACED_PAGE_SECONDS) + seconds
+            )
+
+    def settle(self, seconds: float) -> None:
+        self._paid_until += seconds
+
+
+class Pace:
+    """What a loader has learnt of its table's pages. It outlives an epoch."""
+
+    def __init__(self, settings: Settings, row_bytes: int, nodes: int) -> None:
+        self.page = PageSize(settings, row_bytes)
+        self.concurrency = Concurrency(settings.concurrency, nodes)
+        self.cap = RateCap(settings)
+
+    def observe(self, row_count: int, size: int, seconds: float, round_trip: float) -> None:
+        server_seconds = max(seconds - round_trip, seconds / _MOST_IN_FLIGHT)
+        self.page.observe(row_count, size, server_seconds)
+        self.concurrency.observe(seconds, server_seconds)

@@ -1,0 +1,103 @@
+"""What `write` records in a table's comment, and how that becomes the defaults of its columns.
+
+The comment is JSON: `{"fastcass": 1, "columns": {name: {"type": "blob", "dtype": ...}}}`. Beside
+its CQL type, a column has the `Column` options that give back the array that was written. One that
+needs none is left out.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcass._spec.columns import Column, DefaultPad, Stack
+from fastcass.errors import SchemaError
+
+FORMAT = 1
+
+_OPTIONS = {"dtype": None, "shape": None, "ragged": False, "pad_to": None, "pad_value": 0}
+
+
+class Recorded(NamedTuple):
+    type: str  # As in CQL.
+    column: Column
+
+
+def make_comment(columns: Mapping[str, Recorded]) -> str:
+    described = {
+        name: {"type": cql_type} | _options(column)
+        for name, (cql_type, column) in columns.items()
+        if column.dtype
+    }
+    return json.dumps({"fastcass": FORMAT, "columns": described}, separators=(",", ":"))
+
+
+def read_comment(comment: str, types: Mapping[str, str], table: object) -> dict[str, Recorded]:
+    """Nothing for somebody else's comment, or for a column that has since changed its type."""
+    try:
+        record = json.loads(comment)
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(record, dict) or type(record.get("fastcass")) is not int:
+        return {}
+    if record["fastcass"] > FORMAT:
+        raise SchemaError(
+            f"{table} was written by a newer fastcass: its comment has format "
+            f"{record['fastcass']}, and this version reads up to {FORMAT}. Upgrade fastcass."
+        )
+    try:
+        return {
+            name: Recorded(types[name], Column(name, **{k: o[k] for k in _OPTIONS if k in o}))
+            for name, o in record["columns"].items()
+            if types.get(name) == o["type"]
+        }
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        raise SchemaError(
+            f"The comment of {table}, where fastcass recorded dtypes and shapes, is damaged "
+            f"({error!r}). Restore it, or clear it and give each Column its dtype= and shape=."
+        ) from None
+
+
+def with_defaults(entry: Column | Stack, recorded: Recorded | None) -> Column | Stack:
+    """`entry`, with what it leaves open taken from the record."""
+    if recorded is None or isinstance(entry, Stack):
+        return entry
+    stored = recorded.column
+    if recorded.type != "blob":
+        return replace(entry, dtype=entry.dtype or stored.dtype)
+    if entry.dtype and _native(entry.dtype) != _native(stored.dtype):
+        if entry.shape is None:  # It looks like a cast, and would give nonsense in silence.
+            raise SchemaError(
+                f"The column {stored.name!r} holds the bytes of {_native(stored.dtype)} arrays, "
+                f"which dtype={entry.dtype!r} would not convert. Leave dtype= out and convert the "
+                "batch, or add shape= to take the same bytes as that dtype."
+            )
+        return entry
+    options: dict[str, Any] = {"dtype": stored.dtype}
+    if entry.shape is None:
+        options["shape"] = shape = stored.shape
+        if not (entry.ragged or entry.pad_to):
+            options |= {key: getattr(stored, key) for key in ("ragged", "pad_to", "pad_value")}
+        elif isinstance(shape, tuple) and not (stored.ragged or stored.pad_to):
+            options["shape"] = shape[1:]  # The first axis counts the items.
+    if entry.pad_to and isinstance(entry.pad_value, DefaultPad):
+        options["pad_value"] = stored.pad_value
+    return replace(entry, **options)
+
+
+def spelled_out(column: Column) -> str:
+    """Return the code that reads a column which the comment does not describe."""
+    options = "".join(f", {key}={value!r}" for key, value in _options(column).items())
+    return f"Column({column.name!r}{options})"
+
+
+def _options(column: Column) -> dict[str, Any]:
+    return {
+        key: value for key, unset in _OPTIONS.items() if (value := getattr(column, key)) != unset
+    }
+
+
+def _native(dtype: str) -> str:
+    return dtype if dtype == "bfloat16" else np.dtype(dtype).name

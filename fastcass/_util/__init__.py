@@ -1,0 +1,1 @@
+"""Helpers that know nothing of Cassandra or of epochs."""
