@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line of the benchmarks: it runs the chosen modes and saves their results."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,11 @@ from datetime import UTC, datetime
 import click
 
 import fastcass
-from bench import (
+from bench.harness.cluster import loaded_site
+from bench.harness.options import Options
+from bench.harness.timing import BenchError
+from bench.harness.workloads import WORKLOADS
+from bench.modes import (
     adapters,
     beside,
     cached,
@@ -18,18 +22,14 @@ from bench import (
     neighbour,
     planning,
     replay,
-    report,
     scale,
     server,
     shuffle,
     tuning,
     writing,
 )
-from bench.cluster import loaded_site
-from bench.options import Options
 from bench.peers import catalogue
-from bench.timing import BenchError
-from bench.workloads import WORKLOADS
+from bench.reports import report
 
 # To add a mode, name its function here.
 MODES: dict[str, Callable[[Options], report.Section]] = {

@@ -1,1 +1,4 @@
-"""The clients that a user could pick instead. Their processes load neither fastcass nor torch."""
+"""The clients that fastcass is compared with: other drivers, baselines and exported files.
+
+The drivers' processes load neither fastcass nor torch, so this file imports nothing.
+"""

@@ -1,4 +1,4 @@
-"""From a peer's pages to the batches that fastcass gives, by the quickest way that we know."""
+"""Converts a peer's pages to the batches that fastcass gives, in the fastest way that we know."""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.workloads import Field, Workload
+from bench.harness.workloads import Field, Workload
 
 Batch = tuple[NDArray[Any], ...]
 

@@ -9,10 +9,10 @@ import pyarrow as pa  # Before cassarrow, whose compiled module needs Arrow's li
 # isort: split
 from cassarrow.impl import ArrowProtocolHandler, ArrowResultMessage
 
+from bench.harness.timing import BenchError, Client, Job
+from bench.harness.workloads import Field
 from bench.peers.arrays import Batch, stacked
 from bench.peers.drivers import open_driver
-from bench.timing import BenchError, Client, Job
-from bench.workloads import Field
 
 
 class _Result(ArrowResultMessage):

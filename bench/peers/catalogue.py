@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
-from bench import environments
+from bench.harness import environments
+from bench.harness.processes import remote_client
+from bench.harness.timing import BenchError, Client, Job
 from bench.peers import dsbulk
-from bench.processes import remote_client
-from bench.timing import BenchError, Client, Job
 
 Opener = Callable[[Job], AbstractContextManager[Client]]
 

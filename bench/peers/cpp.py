@@ -9,10 +9,10 @@ from typing import Any
 import acsylla
 import uvloop
 
+from bench.harness.recording import Slice
+from bench.harness.timing import Client, Job
 from bench.peers.arrays import Batch, collator
 from bench.peers.scan import TIMEOUT_SECONDS, login, tuned_client
-from bench.recording import Slice
-from bench.timing import Client, Job
 
 
 @contextmanager

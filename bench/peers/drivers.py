@@ -17,11 +17,11 @@ from cassandra.cython_deps import HAVE_CYTHON
 from cassandra.policies import DCAwareRoundRobinPolicy
 from cassandra.query import BoundStatement, tuple_factory
 
+from bench.harness.recording import Slice
+from bench.harness.timing import BenchError, Client, Job
+from bench.harness.workloads import Field
 from bench.peers.arrays import Batch, collator, converter, stacked
 from bench.peers.scan import TIMEOUT_SECONDS, login, tuned_client
-from bench.recording import Slice
-from bench.timing import BenchError, Client, Job
-from bench.workloads import Field
 
 
 def connect(host: str, port: int) -> Session:

@@ -23,11 +23,11 @@ import psutil
 from filelock import FileLock
 from jgo.maven import MavenContext, PythonResolver
 
-from bench.environments import FOLDER
+from bench.harness.environments import FOLDER
+from bench.harness.timing import BenchError, Client, Job, Training
+from bench.harness.workloads import Field
 from bench.peers.arrays import collator
 from bench.peers.scan import PEER_ROUNDS, check_first_slice, first_slice, login
-from bench.timing import BenchError, Client, Job, Training
-from bench.workloads import Field
 
 VERSION = "1.11.0"
 

@@ -11,10 +11,10 @@ from scylla.enums import Consistency
 from scylla.execution_profile import ExecutionProfile
 from scylla.session_builder import SessionBuilder
 
+from bench.harness.recording import Slice
+from bench.harness.timing import Client, Job
 from bench.peers.arrays import Batch, collator
 from bench.peers.scan import TIMEOUT_SECONDS, login, tuned_client
-from bench.recording import Slice
-from bench.timing import Client, Job
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What is the same for all peers: the check, the trial of concurrencies, and the sample."""
+"""The scan that all peers share: it checks their rows, picks a concurrency and reads a sample."""
 
 import os
 import queue
@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from bench.harness.recording import Slice
+from bench.harness.timing import BenchError, Client, Job, check_rows, count_rows, train
 from bench.peers.arrays import Batch, rebatched
-from bench.recording import Slice
-from bench.timing import BenchError, Client, Job, check_rows, count_rows, train
 
 PEER_ROUNDS = 3
 TIMEOUT_SECONDS = 60

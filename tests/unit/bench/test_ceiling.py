@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from bench import observe
-from bench.ceiling import open_ceiling
-from bench.replayer import ReplayNode
-from bench.timing import BenchError, Job, time_pass
-from bench.workloads import WORKLOADS, Field, Workload
+from bench.harness import observe
+from bench.harness.replayer import ReplayNode
+from bench.harness.timing import BenchError, Job, time_pass
+from bench.harness.workloads import WORKLOADS, Field, Workload
+from bench.peers.ceiling import open_ceiling
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
 
 ROWS = 5000

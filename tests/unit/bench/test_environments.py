@@ -2,8 +2,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from bench import environments
-from bench.timing import BenchError
+from bench.harness import environments
+from bench.harness.timing import BenchError
 
 
 @pytest.fixture

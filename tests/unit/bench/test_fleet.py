@@ -4,9 +4,10 @@ import pytest
 from cassandra.metadata import NetworkTopologyStrategy
 
 import fastcass
-from bench import fleet, planning, scale
-from bench.timing import count_rows
-from bench.workloads import WORKLOADS
+from bench.harness import fleet
+from bench.harness.timing import count_rows
+from bench.harness.workloads import WORKLOADS
+from bench.modes import planning, scale
 
 TABULAR = WORKLOADS["tabular"]
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench import decoder
-from bench.exports import arrays, copies, parquet
-from bench.timing import BenchError
-from bench.workloads import WORKLOADS
+from bench.harness.timing import BenchError
+from bench.harness.workloads import WORKLOADS
+from bench.modes import decoder
+from bench.peers.exports import arrays, copies, parquet
 
 SMALL = replace(WORKLOADS["tabular"], partitions=1000, batch_size=100)
 FEATURES = np.random.default_rng(0).random((1000, 16), dtype="float32")

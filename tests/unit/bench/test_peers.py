@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bench import cluster
-from bench.figures import measure
+from bench.harness import cluster
+from bench.harness.processes import ROOT, remote_client
+from bench.harness.recording import Recording, Slice
+from bench.harness.timing import BenchError, Client, Job
+from bench.harness.workloads import WORKLOADS
 from bench.peers.arrays import rebatched
 from bench.peers.scan import tuned_client
-from bench.processes import ROOT, remote_client
-from bench.recording import Recording, Slice
-from bench.timing import BenchError, Client, Job
-from bench.workloads import WORKLOADS
+from bench.reports.figures import measure
 
 
 def test_pages_of_any_size_become_whole_batches_of_the_same_rows():
@@ -53,7 +53,7 @@ def test_an_error_in_another_process_arrives_with_its_cause():
 
 def test_a_peers_process_loads_neither_fastcass_nor_torch():
     code = (
-        "import sys, bench.processes, bench.peers.drivers, bench.ceiling\n"
+        "import sys, bench.harness.processes, bench.peers.drivers, bench.peers.ceiling\n"
         "print({'fastcass', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"set()"

@@ -1,9 +1,9 @@
 import pytest
 
 import fastcass
-from bench.replayer import ReplayNode
-from bench.timing import count_rows
-from bench.workloads import WORKLOADS
+from bench.harness.replayer import ReplayNode
+from bench.harness.timing import count_rows
+from bench.harness.workloads import WORKLOADS
 
 
 @pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)

@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from bench import charts, report
-from bench.figures import Figures
-from bench.report import Section, Spread, Target, markdown
-from bench.server import targets
-from bench.timing import Pass, Training
+from bench.harness.timing import Pass, Training
+from bench.modes.server import targets
+from bench.reports import charts, report
+from bench.reports.figures import Figures
+from bench.reports.report import Section, Spread, Target, markdown
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from bench.timing import BenchError, Client, time_rounds
+from bench.harness.timing import BenchError, Client, time_rounds
 
 
 @pytest.mark.parametrize("wrong", [0, 999, 1001])

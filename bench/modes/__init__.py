@@ -1,0 +1,1 @@
+"""The benchmark modes. Each takes the options, measures, and returns a section of the report."""

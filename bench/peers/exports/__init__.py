@@ -1,0 +1,1 @@
+"""Readers of a local copy of a table, for mode `cached`. Each runs in its own process."""

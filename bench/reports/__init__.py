@@ -1,0 +1,1 @@
+"""Benchmark results: the figures, their Markdown and JSON forms, and the charts."""
