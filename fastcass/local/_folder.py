@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from fastcass.errors import LocalServerError
 from fastcass.local._login import Endpoint
-from fastcass.local._node import Node
+from fastcass.local._node import Node, write_record
 from fastcass.local._settings import Settings
 from fastcass.local._tls import TLSFolder
 
@@ -42,9 +42,7 @@ class ServerFolder:
             ) from error
 
     def remember(self, settings: Settings) -> None:
-        draft = self._record.with_suffix(".partial")
-        draft.write_text(json.dumps(settings.dump()))
-        draft.replace(self._record)
+        write_record(self._record, settings.dump())
 
     def node(self, index: int) -> Node:
         return Node(self.directory / f"node-{index + 1}" if index else self.directory, index)

@@ -7,11 +7,12 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from fastcass._util.atomic import AtomicFile
 from fastcass.errors import LocalServerError
 from fastcass.local._ports import node_host
 from fastcass.local._process import POLL_SECONDS, Process
@@ -85,9 +86,7 @@ class Node:
         process = Process.spawn(command, directory=self.directory, output=self.log)
         try:
             launch = Launch(process, settings)
-            draft = self._record.with_suffix(".partial")
-            draft.write_text(json.dumps(launch.dump()))
-            draft.replace(self._record)
+            write_record(self._record, launch.dump())
             yield launch
         except BaseException:
             process.stop(_ABORT_SECONDS)
@@ -105,6 +104,13 @@ class Node:
         relevant = trouble if trouble and len(lines) > _QUOTED_LINES else lines
         quoted = [f"  {line[:_QUOTED_WIDTH]}" for line in relevant[-_QUOTED_LINES:]]
         return LocalServerError("\n".join([summary, *quoted, f"The full log is {self.log}"]))
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    """Replace a JSON file atomically. It holds no secret, so the umask decides who can read it."""
+    with closing(AtomicFile(path, mode=0o666)) as file:
+        file.write(json.dumps(record).encode())
+        file.commit()
 
 
 def wait_until(launches: Mapping[Node, Launch], ready: Callable[[], bool]) -> None:

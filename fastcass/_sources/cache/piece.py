@@ -1,10 +1,7 @@
 """One file of a cache: the pages of one part of a shard."""
 
-import fcntl
 import os
 import struct
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +9,8 @@ import xxhash
 
 from fastcass._native.mapping import Mapping
 from fastcass._sources.cache import FORMAT
-
-UNFINISHED = ".unfinished"
+from fastcass._util.atomic import UNFINISHED as UNFINISHED
+from fastcass._util.atomic import AtomicFile as AtomicFile
 
 _MAGIC = b"FASTCASS"
 _PAGE = struct.Struct("<II")  # Its rows and its bytes.
@@ -29,37 +26,6 @@ class StoredPage(NamedTuple):
 
 class DamagedError(Exception):
     pass
-
-
-class AtomicFile:
-    """It appears whole or not at all, and only its owner can read it.
-
-    It is locked while it is written, which tells it from one that a killed process has left. It is
-    not synced: after a power cut, its checksum tells.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        descriptor, name = tempfile.mkstemp(UNFINISHED, f"{path.name}.", path.parent)
-        self._unfinished, self._file = Path(name), os.fdopen(descriptor, "wb", buffering=0)
-        with suppress(OSError):  # Not every file system has locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-
-    def write(self, data: bytes | memoryview) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[self._file.write(rest) :]
-
-    def commit(self) -> None:
-        self._file.close()  # A network file system may report a full disk only now.
-        self._unfinished.replace(self._path)
-
-    def close(self) -> None:
-        """Without a commit, nothing is left."""
-        with suppress(OSError):
-            self._unfinished.unlink()
-        with suppress(OSError):
-            self._file.close()
 
 
 class PieceWriter:
