@@ -5,8 +5,8 @@ launches or stops any node holds `lock()`; looking needs no lock.
 """
 
 import json
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,6 +16,15 @@ from fastcass.local._login import Endpoint
 from fastcass.local._node import Node, write_record
 from fastcass.local._settings import Settings
 from fastcass.local._tls import TLSFolder
+
+
+@contextmanager
+def trying_to(action: str) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `LocalServerError` that names `action`."""
+    try:
+        yield
+    except OSError as error:
+        raise LocalServerError(f"Could not {action}: {error}") from error
 
 
 class ServerFolder:

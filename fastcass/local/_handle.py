@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from fastcass.errors import LocalServerError
-from fastcass.local._folder import ServerFolder
+from fastcass.local._folder import ServerFolder, trying_to
 from fastcass.local._node import Node
 from fastcass.local._startup import check_same_login, start_nodes
 
@@ -55,24 +55,17 @@ class LocalNode:
         """
         if self._folder.settings() is None:  # Locking would bring a removed folder back.
             raise LocalServerError("Start the whole server before you restart one of its nodes.")
-        try:
-            with self._folder.lock():
-                if settings := self._folder.settings():
-                    check_same_login(self._folder, settings, self._password)
-                    start_nodes(self._folder, settings, [self._node], self._password)
-        except OSError as error:
-            raise LocalServerError(f"Could not start node {self.host}: {error}") from error
+        with trying_to(f"start node {self.host}"), self._folder.lock():
+            if settings := self._folder.settings():
+                check_same_login(self._folder, settings, self._password)
+                start_nodes(self._folder, settings, [self._node], self._password)
         return self
 
     def stop(self) -> None:
         """Shut the node down, even if it is frozen. Its data stays."""
-        if not self.running:
-            return
-        try:
-            with self._folder.lock():
+        if self.running:
+            with trying_to(f"stop node {self.host}"), self._folder.lock():
                 self._folder.stop([self._node])
-        except OSError as error:
-            raise LocalServerError(f"Could not stop node {self.host}: {error}") from error
 
     def __repr__(self) -> str:
         return f"<LocalNode {self.host} in {self.directory}>"

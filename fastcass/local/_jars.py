@@ -7,6 +7,7 @@ beside it, which is renamed when every jar has been checked.
 import shutil
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -37,9 +38,8 @@ def _install(version: str, folder: Path) -> None:
     checked = scratch / "checked"
     checked.mkdir(parents=True)
     try:
-        for jar in download(
-            f"org.apache.cassandra:cassandra-all:{version}", scratch / "repository"
-        ):
+        coordinate = f"org.apache.cassandra:cassandra-all:{version}"
+        for jar in download(coordinate, scratch / "repository"):
             _check_archive(jar)
             jar.rename(checked / jar.name)
         checked.rename(folder)
@@ -54,10 +54,7 @@ def _install(version: str, folder: Path) -> None:
 
 def _check_archive(jar: Path) -> None:
     """jgo merely warns about a wrong checksum, and a damaged jar would stay cached for good."""
-    try:
-        with zipfile.ZipFile(jar) as archive:
-            intact = archive.testzip() is None
-    except zipfile.BadZipFile:
-        intact = False
-    if not intact:
-        raise zipfile.BadZipFile(f"{jar.name} arrived damaged")
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(jar) as archive:
+        if archive.testzip() is None:
+            return
+    raise zipfile.BadZipFile(f"{jar.name} arrived damaged")

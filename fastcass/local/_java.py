@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,14 +38,12 @@ def find_java(line: Line) -> Java:
     )
 
 
-def _candidates() -> list[tuple[str, Path]]:
-    candidates = []
+def _candidates() -> Iterator[tuple[str, Path]]:
     for variable in ("FASTCASS_JAVA_HOME", "JAVA_HOME"):
         if home := os.environ.get(variable):
-            candidates.append((variable, Path(home, "bin", "java").absolute()))
+            yield variable, Path(home, "bin", "java").absolute()
     if on_path := shutil.which("java"):
-        candidates.append(("PATH", Path(on_path).absolute()))
-    return candidates
+        yield "PATH", Path(on_path).absolute()
 
 
 def _major_version(executable: Path) -> int | None:

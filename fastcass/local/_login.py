@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,7 +78,10 @@ def answers(directory: Path, endpoint: Endpoint, password: str | None) -> bool:
     """
     password_was_set = directory / "password-was-set"
     if password is not None and not password_was_set.exists():
-        _replace_factory_password(endpoint, password)
+        # This fails if it is too early, or if an interrupted start has replaced the password
+        # already. The next login tells which.
+        with suppress(*NOT_READY), open_session(endpoint, _FACTORY_PASSWORD) as session:
+            session.execute(f"ALTER ROLE {USERNAME} WITH PASSWORD = %s", [password])
     try:
         with open_session(endpoint, password, brief=True) as session:
             session.execute("SELECT release_version FROM system.local")
@@ -94,12 +97,3 @@ def answers(directory: Path, endpoint: Endpoint, password: str | None) -> bool:
     if password is not None:
         password_was_set.touch()
     return True
-
-
-def _replace_factory_password(endpoint: Endpoint, password: str) -> None:
-    try:
-        with open_session(endpoint, _FACTORY_PASSWORD) as session:
-            session.execute(f"ALTER ROLE {USERNAME} WITH PASSWORD = %s", [password])
-    except NOT_READY:
-        # Too early, or an interrupted start has replaced it already. The next login tells which.
-        return

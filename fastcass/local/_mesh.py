@@ -1,6 +1,6 @@
 """Tells whether the nodes of a cluster all see each other as up."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from cassandra import ConsistencyLevel
@@ -18,21 +18,16 @@ _READ_FROM_ALL = SimpleStatement(
 
 def all_see_each_other(cluster: Endpoint, password: str | None) -> bool:
     """False means "not yet". `cluster` names every node."""
-    try:
-        with ExitStack() as stack:
-            sessions = [
-                stack.enter_context(open_session(replace(cluster, hosts=(host,)), password))
-                for host in cluster.hosts
-            ]
-            first, *others = map(_gossip, sessions)
-            schemas = {schema for _, _, schema in first}
-            if len(schemas) != 1 or any(other != first for other in others):
-                return False
+    with suppress(*NOT_READY), ExitStack() as stack:
+        nodes = (replace(cluster, hosts=(host,)) for host in cluster.hosts)
+        sessions = [stack.enter_context(open_session(node, password)) for node in nodes]
+        first, *others = map(_gossip, sessions)
+        schemas = {schema for _, _, schema in first}
+        if len(schemas) == 1 and all(other == first for other in others):
             for session in sessions:
                 session.execute(_READ_FROM_ALL)
-    except NOT_READY:
-        return False
-    return True
+            return True
+    return False
 
 
 def _gossip(session: Session) -> set[tuple[str, int, str]]:

@@ -105,12 +105,10 @@ class Process:
             time.sleep(POLL_SECONDS)
 
     def _find(self) -> psutil.Process | None:
-        try:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             found = psutil.Process(self.pid)
-            if abs(found.create_time() - self.created) > _CLOCK_SLACK_SECONDS:
-                return None
+            is_same = abs(found.create_time() - self.created) <= _CLOCK_SLACK_SECONDS
             # A zombie holds its ports and files until its last thread has gone.
-            ended = found.status() == psutil.STATUS_ZOMBIE and found.num_threads() <= 1
-        except (psutil.NoSuchProcess, psutil.AccessDenied):
-            return None
-        return None if ended else found
+            if is_same and (found.status() != psutil.STATUS_ZOMBIE or found.num_threads() > 1):
+                return found
+        return None

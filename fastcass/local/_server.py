@@ -13,7 +13,7 @@ from cassandra.cluster import Session
 from platformdirs import user_data_path
 
 from fastcass.errors import LocalServerError
-from fastcass.local._folder import ServerFolder
+from fastcass.local._folder import ServerFolder, trying_to
 from fastcass.local._handle import LocalNode
 from fastcass.local._login import USERNAME, open_session
 from fastcass.local._ports import node_host
@@ -116,11 +116,10 @@ class LocalCassandra:
     def start(self) -> Self:
         """Return once all nodes answer and see each other. Nodes that run already are used."""
         try:
-            folder = self._folder or self._create_temporary_folder()
-            with folder.lock():
-                self._own_run = start_server(folder, self._request) or self._own_run
-        except OSError as error:
-            raise LocalServerError(f"Could not start the local server: {error}") from error
+            with trying_to("start the local server"):
+                folder = self._folder or self._create_temporary_folder()
+                with folder.lock():
+                    self._own_run = start_server(folder, self._request) or self._own_run
         finally:
             if self._temporary and not self.running:
                 self._release_temporary_folder(keep_log=True)  # The error points to the log.
@@ -161,12 +160,9 @@ class LocalCassandra:
 
     def _stop(self, run: Settings | None) -> None:
         if self._folder and run:
-            try:
-                with self._folder.lock():
-                    if self._folder.settings() == run:  # Or someone has started it anew.
-                        self._folder.stop(self._folder.nodes())
-            except OSError as error:
-                raise LocalServerError(f"Could not stop the local server: {error}") from error
+            with trying_to("stop the local server"), self._folder.lock():
+                if self._folder.settings() == run:  # Otherwise someone has started it again since.
+                    self._folder.stop(self._folder.nodes())
         if self._temporary:
             self._release_temporary_folder(keep_log=False)
 

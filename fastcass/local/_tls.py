@@ -64,9 +64,8 @@ def read_pems(tls: ServerTLS) -> Pems:
         raise ConfigError(
             f"cert_file {tls.cert_file} and key_file {tls.key_file} are not a pair: {error}"
         ) from error
-    client_cas = (
-        [] if tls.client_ca_file is None else _certificates("client_ca_file", tls.client_ca_file)
-    )
+    ca_file = tls.client_ca_file
+    client_cas = [] if ca_file is None else _certificates("client_ca_file", ca_file)
     return Pems("\n".join([key[0], *chain, ""]), "\n".join([chain[0], *client_cas, ""]))
 
 
