@@ -17,7 +17,7 @@ _REQUEST_VERSION, _REPLY_VERSION = 0x04, 0x84
 _COMPRESSED, _TRACED, _HAS_PAYLOAD, _HAS_WARNINGS = 0x01, 0x02, 0x04, 0x08
 
 MAX_FRAME_BYTES = 256 << 20  # The protocol's own limit. It holds after decompression too.
-_MOST_LZ4_GAIN = 256
+_MAX_LZ4_GAIN = 256
 
 # A RESULT of the kind Void, with no flags: the usual reply to a write, and the shortest there is.
 _ACKNOWLEDGEMENT = struct.Struct(">2xh9x")
@@ -117,7 +117,7 @@ def open_reply(header: Header, body: memoryview, max_bytes: int = MAX_FRAME_BYTE
 
 def _decompress(body: memoryview, max_bytes: int) -> memoryview:
     size = Reader(body).count()
-    if size > _MOST_LZ4_GAIN * len(body):
+    if size > _MAX_LZ4_GAIN * len(body):
         raise malformed(f"{len(body)} bytes of LZ4 cannot hold {size}")
     if size > max_bytes:
         raise ReplyTooLargeError(size, max_bytes)

@@ -19,7 +19,7 @@ from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES, MalformedReplyError
 from fastcass.errors import ConfigError, DataError
 
 _PROTOCOL_VERSION = 4
-_MOST_VALUES = MAX_CELL_BYTES // 8  # Each costs a pointer at least.
+_MAX_VALUES = MAX_CELL_BYTES // 8  # Each costs a pointer at least.
 
 _IN_ADVICE = "The values for `IN ?` are one of them, as in params=[values]."
 _short = reprlib.Repr()
@@ -60,7 +60,7 @@ def _decode(cql_type: CqlType, codec: Any, data: bytes | None) -> Any:
     if data is None:
         return None
     try:
-        if cql_type.members and count_values(cql_type, memoryview(data)) > _MOST_VALUES:
+        if cql_type.members and count_values(cql_type, memoryview(data)) > _MAX_VALUES:
             raise ValueError(f"its Python values would be over {CELL_LIMIT}")
         return codec.from_binary(data, _PROTOCOL_VERSION)
     except MalformedReplyError:

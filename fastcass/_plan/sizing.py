@@ -5,8 +5,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 _SLICE_BYTES = 4 << 20  # About one page: small slices keep the ordered queue short.
-_FEWEST_ROWS = 16  # Below this, the server spends more on the query than on its rows.
-_MOST_PARTITIONS = 16384  # The server reads whole rows, however little of them is selected.
+_MIN_ROWS = 16  # Below this, the server spends more on the query than on its rows.
+_MAX_PARTITIONS = 16384  # The server reads whole rows, however little of them is selected.
 
 # Where slices would still have this many rows, there are enough of them to read concurrently, or
 # to make one epoch's order unlike the next.
@@ -69,8 +69,8 @@ def slice_count(extent: Extent, shuffle: bool) -> int:
     partitions, rows, row_bytes = extent
     slice_bytes = _SLICE_BYTES // 2 if shuffle else _SLICE_BYTES
     wanted = max(
-        min(rows * row_bytes / slice_bytes, rows / _FEWEST_ROWS),
-        partitions / _MOST_PARTITIONS,
+        min(rows * row_bytes / slice_bytes, rows / _MIN_ROWS),
+        partitions / _MAX_PARTITIONS,
         min(Fraction(_SLICES_TO_SHUFFLE if shuffle else _SLICES_TO_READ), rows / _CHEAP_ROWS),
     )
     return nearest_power_of_two(min(wanted, partitions))

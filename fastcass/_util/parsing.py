@@ -67,14 +67,14 @@ def optional(parse: Callable[[Any], T]) -> Callable[[Any], T | None]:
     return lambda value: None if value is None else parse(value)
 
 
-def integer(least: int, most: float = math.inf) -> Callable[[Any], int]:
+def integer(low: int, high: float = math.inf) -> Callable[[Any], int]:
     def parse(value: Any) -> int:
         try:
             number = int(value) if isinstance(value, str) else operator.index(value)
         except (TypeError, ValueError):
             number = None
-        if number is None or isinstance(value, bool) or not least <= number <= most:
-            span = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        if number is None or isinstance(value, bool) or not low <= number <= high:
+            span = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
             raise ValueError(f"a whole number {span}")
         return number
 

@@ -10,7 +10,7 @@ from fastcass.errors import ConfigError
 
 T = TypeVar("T")
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 _SYNONYMS = dict.fromkeys(["host", "hosts", "contact_points", "session"], "cluster")
 
 
@@ -25,8 +25,8 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     names = sorted(set(known))
     if match := nearest(wrong, names):
         return f"Did you mean {match!r}?"
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}." if names else "There are none."
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return f"Choose from: {', '.join(names[:_MAX_LISTED])}{more}." if names else "There are none."
 
 
 def keywords_of(function: Callable[..., Any]) -> list[str]:

@@ -12,7 +12,7 @@ from fastcass import Column, Table
 from fastcass._util.progress import progress_bar
 from fastcass.torch import DataLoader
 
-_BRIGHTEST = 16
+_MAX_PIXEL = 16
 
 
 class Result(NamedTuple):
@@ -25,7 +25,7 @@ def store(session: Any, cluster: str) -> tuple[Table, Table]:
     """Write a training table and a test table."""
     pixels, labels = load_digits(return_X_y=True)
     rows = list(
-        zip(range(len(labels)), (pixels / _BRIGHTEST).tolist(), labels.tolist(), strict=True)
+        zip(range(len(labels)), (pixels / _MAX_PIXEL).tolist(), labels.tolist(), strict=True)
     )
     parts = train_test_split(rows, test_size=0.2, stratify=labels, random_state=0)
     session.execute(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 Changes = dict[str, str]  # To the present settings, as they would be typed.
 Choices = Mapping[str, Sequence[str]]
 
-# A rival that is no better wins every round once in 32 sweeps, and must pass the margin as well.
+# A candidate that is no better wins every round once in 32 sweeps, and must pass the margin as well.
 _ROUNDS = 5
 _CLEAR_GAIN = 1.1
 _PROMISING_GAIN = 1.05
@@ -15,7 +15,7 @@ _PROMISING_GAIN = 1.05
 
 class Outcome(NamedTuple):
     changes: Changes  # Empty unless the gain is clear of the noise.
-    gain: float | None  # The best rival's rate over that of the present settings.
+    gain: float | None  # The best candidate's rate over that of the present settings.
 
 
 def most_trials(choices: Choices) -> int:
@@ -27,9 +27,9 @@ def sweep(choices: Choices, measure: Callable[[Changes], float]) -> Outcome:
     best: Changes = {}
     best_rate = measure({})
     for name, values in choices.items():
-        for rival in [best | {name: value} for value in values]:
-            if (rate := measure(rival)) > best_rate * _PROMISING_GAIN:
-                best, best_rate = rival, rate
+        for candidate in [best | {name: value} for value in values]:
+            if (rate := measure(candidate)) > best_rate * _PROMISING_GAIN:
+                best, best_rate = candidate, rate
     if not best:
         return Outcome({}, None)
     gains = []

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from fastcass.local._java import Java
-from fastcass.local._node import Node
-from fastcass.local._settings import Settings
+from fastcass.local._node import NodeFolder
+from fastcass.local._settings import LaunchSettings
 from fastcass.local._tls import TLSFolder
 from fastcass.local._tokens import DEFAULT_NUM_TOKENS, DEFAULT_PARTITIONER, initial_tokens
 
@@ -86,7 +86,7 @@ _LOGBACK_XML = """\
 
 
 def prepare_launch(
-    node: Node, settings: Settings, tls: TLSFolder, java: Java, jars: list[Path]
+    node: NodeFolder, settings: LaunchSettings, tls: TLSFolder, java: Java, jars: list[Path]
 ) -> list[str]:
     """Write the node's configuration in its folder and return the command that runs it."""
     generated = node.directory / "generated"
@@ -132,7 +132,9 @@ def _module_options(java: Java) -> list[str]:
     ]
 
 
-def _server_options(node: Node, settings: Settings, tls: TLSFolder) -> dict[str, object]:
+def _server_options(
+    node: NodeFolder, settings: LaunchSettings, tls: TLSFolder
+) -> dict[str, object]:
     options: dict[str, object] = {
         "cluster_name": "fastcass local",
         "endpoint_snitch": "SimpleSnitch",

@@ -12,9 +12,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from fastcass.errors import LocalServerError
-from fastcass.local._login import Endpoint
-from fastcass.local._node import Node, write_record
-from fastcass.local._settings import Settings
+from fastcass.local._login import SessionTarget
+from fastcass.local._node import NodeFolder, write_record
+from fastcass.local._settings import LaunchSettings
 from fastcass.local._tls import TLSFolder
 
 
@@ -37,10 +37,10 @@ class ServerFolder:
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         return FileLock(self.directory / "launch.lock")
 
-    def settings(self) -> Settings | None:
+    def settings(self) -> LaunchSettings | None:
         """The settings of the latest start, or None if there has been none."""
         try:
-            return Settings.load(json.loads(self._record.read_text()))
+            return LaunchSettings.load(json.loads(self._record.read_text()))
         except (FileNotFoundError, NotADirectoryError):
             launch = self.node(0).running()
             return launch.settings if launch else None
@@ -50,25 +50,25 @@ class ServerFolder:
                 "End any Java process that runs there, and delete the folder."
             ) from error
 
-    def remember(self, settings: Settings) -> None:
+    def remember(self, settings: LaunchSettings) -> None:
         write_record(self._record, settings.dump())
 
-    def node(self, index: int) -> Node:
-        return Node(self.directory / f"node-{index + 1}" if index else self.directory, index)
+    def node(self, index: int) -> NodeFolder:
+        return NodeFolder(self.directory / f"node-{index + 1}" if index else self.directory, index)
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[NodeFolder]:
         settings = self.settings()
         return [self.node(index) for index in range(settings.nodes if settings else 0)]
 
-    def running(self) -> Settings | None:
+    def running(self) -> LaunchSettings | None:
         """The server's settings, if any of its nodes runs."""
         return self.settings() if any(node.running() for node in self.nodes()) else None
 
-    def endpoint(self, settings: Settings, hosts: Iterable[str]) -> Endpoint:
+    def session_target(self, settings: LaunchSettings, hosts: Iterable[str]) -> SessionTarget:
         tls = self.tls.client_context() if settings.tls_digest else None
-        return Endpoint(tuple(hosts), settings.cql_port, tls)
+        return SessionTarget(tuple(hosts), settings.cql_port, tls)
 
-    def stop(self, nodes: Iterable[Node]) -> None:
+    def stop(self, nodes: Iterable[NodeFolder]) -> None:
         """Shut `nodes` down side by side. One that fails to stop does not spare the others."""
         with ExitStack() as waits:
             for node in nodes:

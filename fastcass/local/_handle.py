@@ -6,7 +6,7 @@ from typing import Self
 
 from fastcass.errors import LocalServerError
 from fastcass.local._folder import ServerFolder, trying_to
-from fastcass.local._node import Node
+from fastcass.local._node import NodeFolder
 from fastcass.local._startup import check_same_login, start_nodes
 
 
@@ -14,7 +14,7 @@ class LocalNode:
     """One node of a local server. Get it from `LocalCassandra.nodes`."""
 
     def __init__(
-        self, folder: ServerFolder, node: Node, password: str | None, port: Callable[[], int]
+        self, folder: ServerFolder, node: NodeFolder, password: str | None, port: Callable[[], int]
     ) -> None:
         self._folder = folder
         self._node = node

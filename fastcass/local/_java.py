@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fastcass.errors import LocalServerError
-from fastcass.local._versions import Line
+from fastcass.local._versions import ReleaseLine
 
 _VERSION = re.compile(r'version "(?:1\.)?(\d+)')  # Java 8 calls itself "1.8.0".
 
@@ -20,7 +20,7 @@ class Java:
     version: int
 
 
-def find_java(line: Line) -> Java:
+def find_java(line: ReleaseLine) -> Java:
     """Return the first suitable Java, looking at FASTCASS_JAVA_HOME, JAVA_HOME, then PATH."""
     findings = []
     for source, executable in _candidates():

@@ -27,7 +27,7 @@ _TIMEOUT_SECONDS, _BRIEF_TIMEOUT_SECONDS = 120, 10
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class SessionTarget:
     """The nodes to talk to. A session leaves all others alone, as they may be frozen."""
 
     hosts: tuple[str, ...]
@@ -37,19 +37,19 @@ class Endpoint:
 
 @contextmanager
 def open_session(
-    endpoint: Endpoint, password: str | None, *, brief: bool = False
+    target: SessionTarget, password: str | None, *, brief: bool = False
 ) -> Iterator[Session]:
     """A `brief` session is for one attempt of many: it loads no schema, and gives up early.
 
     The driver waits out its whole timeout for a request that a node before 5.0.9 has shed.
     """
     timeout = _BRIEF_TIMEOUT_SECONDS if brief else _TIMEOUT_SECONDS
-    policy = WhiteListRoundRobinPolicy(endpoint.hosts)
+    policy = WhiteListRoundRobinPolicy(target.hosts)
     profile = ExecutionProfile(policy, request_timeout=timeout)
     with Cluster(
-        list(endpoint.hosts),
-        port=endpoint.port,
-        ssl_context=endpoint.tls,
+        list(target.hosts),
+        port=target.port,
+        ssl_context=target.tls,
         protocol_version=4,
         auth_provider=None if password is None else PlainTextAuthProvider(USERNAME, password),
         execution_profiles={EXEC_PROFILE_DEFAULT: profile},
@@ -66,12 +66,12 @@ def open_session(
                 raise AuthenticationError(
                     f"The local server refused the password of user {USERNAME!r}."
                 ) from None
-            address = f"{endpoint.hosts[0]}:{endpoint.port}"
+            address = f"{target.hosts[0]}:{target.port}"
             raise ClusterError(f"Could not connect to {address}: {reason}") from error
         yield session
 
 
-def answers(directory: Path, endpoint: Endpoint, password: str | None) -> bool:
+def answers(directory: Path, target: SessionTarget, password: str | None) -> bool:
     """Tell whether a query succeeds with `password`, first setting it if the folder has none.
 
     False means "not yet". A password that will never work raises.
@@ -80,10 +80,10 @@ def answers(directory: Path, endpoint: Endpoint, password: str | None) -> bool:
     if password is not None and not password_was_set.exists():
         # This fails if it is too early, or if an interrupted start has replaced the password
         # already. The next login tells which.
-        with suppress(*NOT_READY), open_session(endpoint, _FACTORY_PASSWORD) as session:
+        with suppress(*NOT_READY), open_session(target, _FACTORY_PASSWORD) as session:
             session.execute(f"ALTER ROLE {USERNAME} WITH PASSWORD = %s", [password])
     try:
-        with open_session(endpoint, password, brief=True) as session:
+        with open_session(target, password, brief=True) as session:
             session.execute("SELECT release_version FROM system.local")
     except AuthenticationError:
         if not password_was_set.exists():

@@ -7,7 +7,7 @@ from cassandra import ConsistencyLevel
 from cassandra.cluster import Session
 from cassandra.query import SimpleStatement
 
-from fastcass.local._login import NOT_READY, Endpoint, open_session
+from fastcass.local._login import NOT_READY, SessionTarget, open_session
 
 # No table shows which peers a node takes to be up. But system_auth is on every node, so a node
 # serves this read only if it takes them all to be.
@@ -16,7 +16,7 @@ _READ_FROM_ALL = SimpleStatement(
 )
 
 
-def all_see_each_other(cluster: Endpoint, password: str | None) -> bool:
+def all_see_each_other(cluster: SessionTarget, password: str | None) -> bool:
     """False means "not yet". `cluster` names every node."""
     with suppress(*NOT_READY), ExitStack() as stack:
         nodes = (replace(cluster, hosts=(host,)) for host in cluster.hosts)

@@ -16,7 +16,7 @@ from fastcass._util.atomic import AtomicFile
 from fastcass.errors import LocalServerError
 from fastcass.local._ports import node_host
 from fastcass.local._process import POLL_SECONDS, Process
-from fastcass.local._settings import Settings
+from fastcass.local._settings import LaunchSettings
 
 _START_SECONDS = 240.0
 _STOP_SECONDS = 120.0
@@ -32,7 +32,7 @@ class Launch:
     """A node's process, and the settings that it was given."""
 
     process: Process
-    settings: Settings
+    settings: LaunchSettings
 
     def dump(self) -> dict[str, Any]:
         process = {"pid": self.process.pid, "created": self.process.created}
@@ -41,11 +41,11 @@ class Launch:
     @classmethod
     def load(cls, record: Mapping[str, Any]) -> Self:
         process = Process(pid=record["process"]["pid"], created=record["process"]["created"])
-        return cls(process, Settings.load(record["settings"]))
+        return cls(process, LaunchSettings.load(record["settings"]))
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeFolder:
     directory: Path
     index: int
 
@@ -79,7 +79,7 @@ class Node:
         return launch if launch.process.alive else None
 
     @contextmanager
-    def launching(self, command: list[str], settings: Settings) -> Iterator[Launch]:
+    def launching(self, command: list[str], settings: LaunchSettings) -> Iterator[Launch]:
         """Start the process, and end it again unless the block runs to its end."""
         if self.log.exists():
             self.log.replace(self.log.with_suffix(".previous.log"))
@@ -113,7 +113,7 @@ def write_record(path: Path, record: Mapping[str, Any]) -> None:
         file.commit()
 
 
-def wait_until(launches: Mapping[Node, Launch], ready: Callable[[], bool]) -> None:
+def wait_until(launches: Mapping[NodeFolder, Launch], ready: Callable[[], bool]) -> None:
     """Poll `ready`, but only once each CQL port is its node's and not some other server's."""
     deadline = time.monotonic() + _START_SECONDS
     while True:

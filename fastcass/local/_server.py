@@ -17,7 +17,7 @@ from fastcass.local._folder import ServerFolder, trying_to
 from fastcass.local._handle import LocalNode
 from fastcass.local._login import USERNAME, open_session
 from fastcass.local._ports import node_host
-from fastcass.local._settings import Request, Settings, checked_options
+from fastcass.local._settings import LaunchSettings, ServerSpec, checked_options
 from fastcass.local._startup import check_same_login, start_server
 from fastcass.local._tls import ServerTLS
 from fastcass.local._versions import exact_release
@@ -54,12 +54,12 @@ class LocalCassandra:
         options: Mapping[str, object] | None = None,
         tls: ServerTLS | None = None,
     ) -> None:
-        self._request = Request(
+        self._spec = ServerSpec(
             nodes, port, password, heap, exact_release(version), checked_options(options), tls
         )
         self._temporary = directory is None and port == 0
         self._folder: ServerFolder | None = None  # A temporary server has one only while it runs.
-        self._own_run: Settings | None = None
+        self._own_run: LaunchSettings | None = None
         if directory is not None:
             self._folder = ServerFolder(Path(directory).expanduser().resolve())
         elif not self._temporary:
@@ -75,9 +75,9 @@ class LocalCassandra:
         """The port that every node listens on, or will. With `port=0`, known once started."""
         if settings := self._running() or self._own_run:
             return settings.cql_port
-        if self._request.port == 0:
+        if self._spec.port == 0:
             raise LocalServerError("With port=0, the port is chosen by start(). Call that first.")
-        return self._request.port
+        return self._spec.port
 
     @property
     def address(self) -> str:
@@ -86,7 +86,7 @@ class LocalCassandra:
     @property
     def username(self) -> str | None:
         """The user to log in as, or None when there is no password."""
-        return None if self._request.password is None else USERNAME
+        return None if self._spec.password is None else USERNAME
 
     @property
     def directory(self) -> Path | None:
@@ -98,8 +98,8 @@ class LocalCassandra:
         """The folder's nodes, running or not. A temporary server has them only once started."""
         if not (folder := self._folder):
             return ()
-        nodes = folder.nodes() or map(folder.node, range(self._request.nodes))
-        password = self._request.password
+        nodes = folder.nodes() or map(folder.node, range(self._spec.nodes))
+        password = self._spec.password
         return tuple(LocalNode(folder, node, password, lambda: self.port) for node in nodes)
 
     @property
@@ -119,7 +119,7 @@ class LocalCassandra:
             with trying_to("start the local server"):
                 folder = self._folder or self._create_temporary_folder()
                 with folder.lock():
-                    self._own_run = start_server(folder, self._request) or self._own_run
+                    self._own_run = start_server(folder, self._spec) or self._own_run
         finally:
             if self._temporary and not self.running:
                 self._release_temporary_folder(keep_log=True)  # The error points to the log.
@@ -138,11 +138,11 @@ class LocalCassandra:
         folder, settings = self._folder, self._running()
         if folder is None or settings is None:
             raise LocalServerError("The local server is not running. Start it first.")
-        check_same_login(folder, settings, self._request.password)
+        check_same_login(folder, settings, self._spec.password)
         hosts = [node.host for node in folder.nodes() if node.awake]
         if not hosts:
             raise LocalServerError("Every running node of the local server is frozen.")
-        with open_session(folder.endpoint(settings, hosts), self._request.password) as session:
+        with open_session(folder.session_target(settings, hosts), self._spec.password) as session:
             yield session
 
     def __enter__(self) -> Self:
@@ -153,12 +153,12 @@ class LocalCassandra:
 
     def __repr__(self) -> str:
         directory = self.directory and str(self.directory)
-        return f"LocalCassandra(directory={directory!r}, port={self._request.port})"
+        return f"LocalCassandra(directory={directory!r}, port={self._spec.port})"
 
-    def _running(self) -> Settings | None:
+    def _running(self) -> LaunchSettings | None:
         return self._folder.running() if self._folder else None
 
-    def _stop(self, run: Settings | None) -> None:
+    def _stop(self, run: LaunchSettings | None) -> None:
         if self._folder and run:
             with trying_to("stop the local server"), self._folder.lock():
                 if self._folder.settings() == run:  # Otherwise someone has started it again since.

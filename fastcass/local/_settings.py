@@ -12,7 +12,7 @@ from fastcass.local._tls import ServerTLS
 from fastcass.local._tokens import initial_tokens
 from fastcass.local._versions import LINES
 
-MOST_NODES = 16
+_MAX_NODES = 16
 
 # Cassandra reads a dotted name as a path and `<<` as a merge, which would get past _RESERVED.
 _OPTION_NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -27,7 +27,7 @@ _RESERVED = {
 
 
 @dataclass(frozen=True)
-class Request:
+class ServerSpec:
     """The arguments of `LocalCassandra`. An instance has passed every check that needs no I/O."""
 
     nodes: int
@@ -40,9 +40,9 @@ class Request:
 
     def __post_init__(self) -> None:
         nodes, port, password, heap = self.nodes, self.port, self.password, self.heap
-        if type(nodes) is not int or not 1 <= nodes <= MOST_NODES:
+        if type(nodes) is not int or not 1 <= nodes <= _MAX_NODES:
             raise ConfigError(
-                f"nodes must be a whole number from 1 to {MOST_NODES}, not {nodes!r}."
+                f"nodes must be a whole number from 1 to {_MAX_NODES}, not {nodes!r}."
             )
         if not isinstance(port, int) or not 0 <= port <= 65535:
             raise ConfigError(f"port must be a whole number from 0 to 65535, not {port!r}.")
@@ -61,7 +61,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Settings:
+class LaunchSettings:
     """What all nodes of a server were launched with. Kept on disk as JSON, so it has no secret.
 
     A record that lacks a field gets its default.

@@ -10,28 +10,28 @@ from fastcass.local._jars import cassandra_jars
 from fastcass.local._java import find_java
 from fastcass.local._login import answers
 from fastcass.local._mesh import all_see_each_other
-from fastcass.local._node import Node, wait_until
+from fastcass.local._node import NodeFolder, wait_until
 from fastcass.local._ports import choose_ports, node_host
-from fastcass.local._settings import Request, Settings
+from fastcass.local._settings import LaunchSettings, ServerSpec
 from fastcass.local._tls import read_pems
 from fastcass.local._versions import line_of
 
 
-def start_server(folder: ServerFolder, request: Request) -> Settings | None:
+def start_server(folder: ServerFolder, spec: ServerSpec) -> LaunchSettings | None:
     """Bring every node up. Return the new settings, or None if the server was running already."""
-    _check_same_data(folder, request)
+    _check_same_data(folder, spec)
     if running := folder.running():
-        check_same_login(folder, running, request.password)
-        _check_same_service(folder, running, request)
-        start_nodes(folder, running, folder.nodes(), request.password)
+        check_same_login(folder, running, spec.password)
+        _check_same_service(folder, running, spec)
+        start_nodes(folder, running, folder.nodes(), spec.password)
         return None
-    settings = _settle(folder, request)
-    start_nodes(folder, settings, folder.nodes(), request.password)
+    settings = _choose_settings(folder, spec)
+    start_nodes(folder, settings, folder.nodes(), spec.password)
     return settings
 
 
 def start_nodes(
-    folder: ServerFolder, settings: Settings, nodes: list[Node], password: str | None
+    folder: ServerFolder, settings: LaunchSettings, nodes: list[NodeFolder], password: str | None
 ) -> None:
     """Launch those of `nodes` that are down, and wait. On failure, end what was launched."""
     found = [launch.process for node in nodes if (launch := node.running())]
@@ -50,7 +50,7 @@ def start_nodes(
         _launch_and_wait(folder, settings, nodes, password)
 
 
-def check_same_login(folder: ServerFolder, settings: Settings, password: str | None) -> None:
+def check_same_login(folder: ServerFolder, settings: LaunchSettings, password: str | None) -> None:
     if settings.needs_login and password is None:
         raise LocalServerError(
             f"The server in {folder.directory} is running with a password. "
@@ -63,30 +63,32 @@ def check_same_login(folder: ServerFolder, settings: Settings, password: str | N
         )
 
 
-def _check_same_data(folder: ServerFolder, request: Request) -> None:
+def _check_same_data(folder: ServerFolder, spec: ServerSpec) -> None:
     earlier = folder.settings()
     if earlier is None and (folder.directory / "storage").exists():
-        earlier = Settings(0, 0, request.heap, needs_login=False)  # Unrecorded means the defaults.
+        earlier = LaunchSettings(
+            0, 0, spec.heap, needs_login=False
+        )  # Unrecorded means the defaults.
     if earlier is None:
         return
     afresh = "use another folder, or stop the server and delete this one."
-    made_by, wanted = line_of(earlier.release).name, line_of(request.release).name
+    made_by, wanted = line_of(earlier.release).name, line_of(spec.release).name
     if made_by != wanted:
         raise LocalServerError(
             f"The data in {folder.directory} is from Cassandra {made_by}, not {wanted}. "
             f"Ask for version {made_by}, {afresh}"
         )
-    if earlier.nodes != request.nodes:
+    if earlier.nodes != spec.nodes:
         raise LocalServerError(
             f"The server in {folder.directory} was made with nodes={earlier.nodes}, "
-            f"not {request.nodes}. Ask for {earlier.nodes}, {afresh}"
+            f"not {spec.nodes}. Ask for {earlier.nodes}, {afresh}"
         )
 
 
-def _check_same_service(folder: ServerFolder, running: Settings, request: Request) -> None:
-    if running.tls_digest != (read_pems(request.tls).digest if request.tls else None):
+def _check_same_service(folder: ServerFolder, running: LaunchSettings, spec: ServerSpec) -> None:
+    if running.tls_digest != (read_pems(spec.tls).digest if spec.tls else None):
         difference = "other TLS settings"
-    elif request.options and request.options != running.options:
+    elif spec.options and spec.options != running.options:
         difference = "other options"
     else:
         return
@@ -96,27 +98,27 @@ def _check_same_service(folder: ServerFolder, running: Settings, request: Reques
     )
 
 
-def _settle(folder: ServerFolder, request: Request) -> Settings:
+def _choose_settings(folder: ServerFolder, spec: ServerSpec) -> LaunchSettings:
     """Choose and record the settings, once nothing but Cassandra itself can fail the start."""
-    pems = read_pems(request.tls) if request.tls else None
-    find_java(line_of(request.release))
-    hosts = [node_host(index) for index in range(request.nodes)]
+    pems = read_pems(spec.tls) if spec.tls else None
+    find_java(line_of(spec.release))
+    hosts = [node_host(index) for index in range(spec.nodes)]
     earlier = folder.settings()
     # Peers know a node by its address and storage port, so a cluster keeps both.
     storage_port = earlier.storage_port if earlier and earlier.nodes > 1 else 0
-    choose_ports(hosts, request.port, storage_port)  # Report a taken port before a long download.
-    cassandra_jars(request.release)
-    cql_port, storage_port = choose_ports(hosts, request.port, storage_port)
-    settings = Settings(
+    choose_ports(hosts, spec.port, storage_port)  # Report a taken port before a long download.
+    cassandra_jars(spec.release)
+    cql_port, storage_port = choose_ports(hosts, spec.port, storage_port)
+    settings = LaunchSettings(
         cql_port,
         storage_port,
-        request.heap,
-        needs_login=request.password is not None,
-        nodes=request.nodes,
-        release=request.release,
-        options=request.options,
+        spec.heap,
+        needs_login=spec.password is not None,
+        nodes=spec.nodes,
+        release=spec.release,
+        options=spec.options,
         tls_digest=pems.digest if pems else None,
-        needs_client_certificate=bool(request.tls and request.tls.client_ca_file),
+        needs_client_certificate=bool(spec.tls and spec.tls.client_ca_file),
         run_id=uuid.uuid4().hex,
     )
     folder.tls.store(pems)
@@ -125,7 +127,7 @@ def _settle(folder: ServerFolder, request: Request) -> Settings:
 
 
 def _launch_and_wait(
-    folder: ServerFolder, settings: Settings, nodes: list[Node], password: str | None
+    folder: ServerFolder, settings: LaunchSettings, nodes: list[NodeFolder], password: str | None
 ) -> None:
     launches = {node: launch for node in nodes if (launch := node.running())}
     with ExitStack() as launching:
@@ -139,11 +141,11 @@ def _launch_and_wait(
 
 
 def _serves(
-    folder: ServerFolder, settings: Settings, awaited: list[Node], password: str | None
+    folder: ServerFolder, settings: LaunchSettings, awaited: list[NodeFolder], password: str | None
 ) -> bool:
     if not all(node.awake for node in folder.nodes() if node not in awaited):
         return True  # Without its peers, a node may be unable even to check a password.
-    cluster = folder.endpoint(settings, settings.hosts)
+    cluster = folder.session_target(settings, settings.hosts)
     return answers(folder.directory, cluster, password) and (
         settings.nodes == 1 or all_see_each_other(cluster, password)
     )

@@ -7,7 +7,7 @@ from fastcass.errors import ConfigError
 
 
 @dataclass(frozen=True)
-class Line:
+class ReleaseLine:
     name: str
     default_release: str
     java_versions: tuple[int, ...]
@@ -15,14 +15,14 @@ class Line:
 
 
 LINES = {
-    "5.0": Line(
+    "5.0": ReleaseLine(
         "5.0",
         "5.0.9",
         (11, 17),
         "Install Java 17 (Debian and Ubuntu: `apt install openjdk-17-jre-headless`; "
         "macOS: `brew install openjdk@17`) and point JAVA_HOME or FASTCASS_JAVA_HOME at it.",
     ),
-    "4.1": Line(
+    "4.1": ReleaseLine(
         "4.1",
         "4.1.10",
         (8, 11),
@@ -43,5 +43,5 @@ def exact_release(version: object) -> str:
     return match[0] if match[2] else LINES[match[1]].default_release
 
 
-def line_of(release: str) -> Line:
+def line_of(release: str) -> ReleaseLine:
     return LINES[release.rpartition(".")[0]]

@@ -17,9 +17,9 @@ from fastcass._util.containers import Ragged
 from fastcass.errors import DataError
 from fastcass.tensorflow._signature import as_array
 
-_MOST_BATCHES, _MOST_BYTES = 256, 8 << 20
+_MAX_BATCHES, _MAX_BYTES = 256, 8 << 20
 # A slow source gains nothing from large chunks, and would keep a step waiting.
-_MOST_SECONDS = 0.05
+_MAX_SECONDS = 0.05
 
 
 class _Part:
@@ -41,7 +41,7 @@ class Chunks:
         self._parts = list(self._parts_of(signature, (), "batch"))
         self._stacked = [part for part in self._parts if not part.is_joined]
         self._joined = [part for part in self._parts if part.is_joined]
-        self._pool = Pool(8 * _MOST_BYTES)  # Some five chunks are in use at a time.
+        self._pool = Pool(8 * _MAX_BYTES)  # Some five chunks are in use at a time.
 
     @property
     def specs(self) -> list[Any]:
@@ -62,7 +62,7 @@ class Chunks:
 
     def pack(self, batches: Iterator[Any]) -> Generator[list[Any], None, None]:
         """Chunks grow from one batch, so that an epoch starts at once."""
-        chunk, most = None, 1
+        chunk, max_batches = None, 1
         try:
             for batch in batches:
                 stacked, joined = self._arrays(batch)
@@ -71,8 +71,8 @@ class Chunks:
                     chunk = None
                 if chunk is None:
                     self._check_shapes(self._stacked, stacked)
-                    chunk = _Chunk(stacked, most, self._pool, self._is_plain)
-                    most = min(4 * most, _MOST_BATCHES)
+                    chunk = _ChunkBuilder(stacked, max_batches, self._pool, self._is_plain)
+                    max_batches = min(4 * max_batches, _MAX_BATCHES)
                 if chunk.add(stacked, joined):
                     yield chunk.arrays()
                     chunk = None
@@ -146,19 +146,20 @@ class Chunks:
                 )
 
 
-class _Chunk:
+class _ChunkBuilder:
     """Copies each batch as it comes, into memory that is reused once TensorFlow has let go."""
 
-    def __init__(self, first: list[Any], most: int, pool: Pool, is_plain: bool) -> None:
+    def __init__(self, first: list[Any], max_batches: int, pool: Pool, is_plain: bool) -> None:
         self.shapes, self.count = [array.shape for array in first], 0
-        self._room = max(min(most, _MOST_BYTES // (sum(a.nbytes for a in first) or 1)), 1)
-        self._is_borrowed = is_plain and self._room == 1
+        self._capacity = max(min(max_batches, _MAX_BYTES // (sum(a.nbytes for a in first) or 1)), 1)
+        self._is_borrowed = is_plain and self._capacity == 1
         self._stacks = [
-            array[None] if self._is_borrowed else _empty(self._room, array, pool) for array in first
+            array[None] if self._is_borrowed else _empty(self._capacity, array, pool)
+            for array in first
         ]
         self._texts = [index for index, array in enumerate(first) if array.dtype == object]
         self._joined: list[list[Any]] = []
-        self._varying_bytes, self._due = 0, time.monotonic() + _MOST_SECONDS
+        self._varying_bytes, self._deadline = 0, time.monotonic() + _MAX_SECONDS
 
     def add(self, stacked: list[Any], joined: list[Any]) -> bool:
         """Whether that completes the chunk."""
@@ -171,8 +172,8 @@ class _Chunk:
             self._joined.append([array.copy() for array in joined])
             self._varying_bytes += sum(array.nbytes for array in joined)
         self.count += 1
-        is_full = self.count == self._room or self._varying_bytes >= _MOST_BYTES
-        return is_full or time.monotonic() > self._due
+        is_full = self.count == self._capacity or self._varying_bytes >= _MAX_BYTES
+        return is_full or time.monotonic() > self._deadline
 
     def arrays(self) -> list[Any]:
         columns = list(zip(*self._joined, strict=True))

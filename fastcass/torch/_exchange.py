@@ -25,7 +25,7 @@ NO_STORE = (
     "one, or initialise the group with gloo or NCCL."
 )
 
-_FAREWELL_SECONDS = 10
+_READ_TIMEOUT_SECONDS = 10
 
 # How many epochs this process has begun on each topic. Ranks pair their epochs by this number.
 _epochs: Counter[str] = Counter()
@@ -73,7 +73,7 @@ class StoreExchange:
                     "rank must iterate this loader. For one rank alone, pass world_size=1."
                 )
             if self._rank == 0:  # It may host the store, so it must not exit before all have read.
-                _poll(lambda: not store.check([key]), _FAREWELL_SECONDS)
+                _poll(lambda: not store.check([key]), _READ_TIMEOUT_SECONDS)
         except RuntimeError as error:
             if _is_unimplemented(error):
                 raise ConfigError(NO_STORE) from error

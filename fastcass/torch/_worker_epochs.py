@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-_MOST_WORKERS = 1024
+_MAX_WORKERS = 1024
 
 
 class WorkerEpochs:
@@ -15,7 +15,7 @@ class WorkerEpochs:
 
     def __init__(self) -> None:
         self.__setstate__(
-            {"_shared": torch.zeros(_MOST_WORKERS + 1, dtype=torch.int64, device="cpu")}
+            {"_shared": torch.zeros(_MAX_WORKERS + 1, dtype=torch.int64, device="cpu")}
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -32,7 +32,7 @@ class WorkerEpochs:
 
     def choose(self, epoch: int, worker: int | None) -> None:
         """For one worker, or for all."""
-        self._shared[slice(_MOST_WORKERS) if worker is None else worker] = epoch
+        self._shared[slice(_MAX_WORKERS) if worker is None else worker] = epoch
 
     def take(self, worker: int) -> int:
         epoch = int(self._shared[worker])

@@ -34,17 +34,17 @@ def bursts_of(
         for key, members in partitions.items():
             routing = routing_key(tuple(values_in(key))) if is_composite else key[4:]
             routes[replicas_of(token_of(routing))].append(members)
-    most_rows = min(_BURST_ROWS, (settings.max_rows_per_s or math.inf) * _PACED_SECONDS)
-    most_bytes = min(_BURST_BYTES, (settings.max_bytes_per_s or math.inf) * _PACED_SECONDS)
-    queues = [list(_pack(*route, most_rows, most_bytes)) for route in routes.items()]
+    max_rows = min(_BURST_ROWS, (settings.max_rows_per_s or math.inf) * _PACED_SECONDS)
+    max_bytes = min(_BURST_BYTES, (settings.max_bytes_per_s or math.inf) * _PACED_SECONDS)
+    queues = [list(_pack(*route, max_rows, max_bytes)) for route in routes.items()]
     # Take from each route in turn, so that all nodes are at work together.
     return [queue[n] for n in range(max(map(len, queues))) for queue in queues if n < len(queue)]
 
 
 def _pack(
-    replicas: frozenset[Host], partitions: list[list[bytes]], most_rows: float, most_bytes: float
+    replicas: frozenset[Host], partitions: list[list[bytes]], max_rows: float, max_bytes: float
 ) -> Iterator[Burst]:
-    group_rows, group_bytes = min(_GROUP_ROWS, most_rows), min(_GROUP_BYTES, most_bytes)
+    group_rows, group_bytes = min(_GROUP_ROWS, max_rows), min(_GROUP_BYTES, max_bytes)
     groups: list[list[bytes]] = []
     rows = size = 0
     for partition in partitions:
@@ -54,19 +54,19 @@ def _pack(
             groups.append(group)
             rows += len(group)
             size += sum(map(len, group))
-            if len(groups) == _BURST_REQUESTS or rows >= most_rows or size >= most_bytes:
+            if len(groups) == _BURST_REQUESTS or rows >= max_rows or size >= max_bytes:
                 yield Burst(groups, replicas, rows, size)
                 groups, rows, size = [], 0, 0
     if groups:
         yield Burst(groups, replicas, rows, size)
 
 
-def _split(rows: Iterable[bytes], most_rows: float, most_bytes: float) -> Iterator[list[bytes]]:
+def _split(rows: Iterable[bytes], max_rows: float, max_bytes: float) -> Iterator[list[bytes]]:
     group: list[bytes] = []
     size = 0
     for row in rows:
         size += len(row)
-        if group and (len(group) >= most_rows or size > most_bytes):
+        if group and (len(group) >= max_rows or size > max_bytes):
             yield group
             group, size = [], len(row)
         group.append(row)

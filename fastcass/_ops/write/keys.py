@@ -20,7 +20,7 @@ BLOCK, ROW = "row_block", "row_number"
 
 # Enough to spread the cost of a partition, and few enough for shuffles and splits to mix well.
 BLOCK_ROWS, BLOCK_BYTES = 128, 256 << 10
-_MOST_KEY_BYTES = 0xFFFF
+_MAX_KEY_BYTES = 0xFFFF
 
 
 class PrimaryKey(NamedTuple):
@@ -102,7 +102,7 @@ def check_keys(
                 if NULL in cells.heads:
                     row = first_row + start + cells.heads.index(NULL)
                     raise UnfitError(f"it is in the key, and null in row {row:,}. Give it a value")
-                if np.max(cells.sizes) - 4 > _MOST_KEY_BYTES:
+                if np.max(cells.sizes) - 4 > _MAX_KEY_BYTES:
                     raise UnfitError("it is in the key, and a value is over 64 KiB. Shorten it")
                 if key.partition == (name,) and np.min(cells.sizes) == 4:
                     raise UnfitError("it is the partition key, and a value is empty. Fill it")

@@ -26,11 +26,11 @@ from fastcass._native.pool import Pool
 
 _STAGING_BYTES = 16 << 10
 _LAST_STREAM = (1 << 15) - 1
-_MOST_GATHERED_BYTES = 4 << 20
-_MOST_WRITE_REPLY_BYTES = _MOST_ERROR_BYTES = 1 << 20
+_MAX_GATHERED_BYTES = 4 << 20
+_MAX_WRITE_REPLY_BYTES = _MAX_ERROR_BYTES = 1 << 20
 
 
-class _Burst(NamedTuple):
+class _BurstReplies(NamedTuple):
     places: dict[int, int]  # Of the requests still unanswered, by stream.
     replies: dict[int, Reply]  # By place.
 
@@ -39,7 +39,7 @@ class _Pending(NamedTuple):
     reply: asyncio.Future[Any]
     max_bytes: int
     timer: asyncio.TimerHandle
-    burst: _Burst | None = None  # Its requests share the future and the timer.
+    burst: _BurstReplies | None = None  # Its requests share the future and the timer.
 
 
 class Connection(asyncio.BufferedProtocol):
@@ -85,9 +85,9 @@ class Connection(asyncio.BufferedProtocol):
         """Many writes at once. Gives the replies that say more than "done", by their place."""
         streams = self._free_streams(len(requests))
         loop = asyncio.get_running_loop()
-        burst = _Burst({stream: place for place, stream in enumerate(streams)}, {})
+        burst = _BurstReplies({stream: place for place, stream in enumerate(streams)}, {})
         timer = loop.call_later(self._timeout, self._time_out)
-        pending = _Pending(loop.create_future(), _MOST_WRITE_REPLY_BYTES, timer, burst)
+        pending = _Pending(loop.create_future(), _MAX_WRITE_REPLY_BYTES, timer, burst)
         self._pending.update(dict.fromkeys(streams, pending))
         self._transport.write(frames.encode_frames(requests, streams))
         self._set_low_water()
@@ -159,12 +159,12 @@ class Connection(asyncio.BufferedProtocol):
         if not size and (burst := self._oldest_burst()) and len(burst.places) == self.unanswered:
             replies_to_come = len(burst.places) - len(self._shed)
             size = replies_to_come * frames.ACKNOWLEDGEMENT_BYTES - self._staged
-        size = max(1, min(size, _MOST_GATHERED_BYTES))
+        size = max(1, min(size, _MAX_GATHERED_BYTES))
         if size != self._low_water:
             self._low_water = size
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
-    def _oldest_burst(self) -> _Burst | None:
+    def _oldest_burst(self) -> _BurstReplies | None:
         return next(iter(self._pending.values())).burst if self._pending else None
 
     def _take_acknowledgements(self, data: memoryview) -> int:
@@ -202,7 +202,7 @@ class Connection(asyncio.BufferedProtocol):
         self._header, self._missing, self._begun = header, header.body_bytes, time.monotonic()
         if header.stream < 0:
             return  # An event. None was asked for.
-        is_error = header.opcode == Opcode.ERROR and header.body_bytes <= _MOST_ERROR_BYTES
+        is_error = header.opcode == Opcode.ERROR and header.body_bytes <= _MAX_ERROR_BYTES
         if header.stream == 0 and is_error:
             self._body = memoryview(bytearray(header.body_bytes))
             return

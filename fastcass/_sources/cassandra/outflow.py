@@ -26,7 +26,7 @@ class Burst(NamedTuple):
 
 
 @dataclass
-class _Chunk:
+class _QueuedChunk:
     statement: Statement
     timestamp: int
     rows: int
@@ -45,8 +45,8 @@ class Outflow:
         self._client, self._restamp = client, restamp
         self._concurrency = Concurrency(client.settings.concurrency, len(client.topology.hosts))
         self._cap = RateCap(client.settings)
-        self._chunks: deque[_Chunk] = deque()
-        self._waiting: deque[tuple[_Chunk, Burst]] = deque()
+        self._chunks: deque[_QueuedChunk] = deque()
+        self._waiting: deque[tuple[_QueuedChunk, Burst]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._error: BaseException | None = None
@@ -56,7 +56,9 @@ class Outflow:
         """Returns once the chunk is next in line. Where keys repeat, a later chunk wins."""
         while self._waiting or self._error or (self._restamp and self._tasks):
             await self._change()
-        chunk = _Chunk(statement, self._now(), sum(burst.rows for burst in bursts), len(bursts))
+        chunk = _QueuedChunk(
+            statement, self._now(), sum(burst.rows for burst in bursts), len(bursts)
+        )
         self._chunks.append(chunk)
         self._waiting += ((chunk, burst) for burst in bursts)
         self._dispatch()
@@ -84,7 +86,7 @@ class Outflow:
             self._tasks.add(task)
             task.add_done_callback(self._sent)
 
-    async def _send(self, chunk: _Chunk, burst: Burst) -> None:
+    async def _send(self, chunk: _QueuedChunk, burst: Burst) -> None:
         if seconds := self._cap.seconds_for(burst.rows, burst.bytes):
             await self._cap.admit(seconds)
         timestamp = self._now if self._restamp else lambda: chunk.timestamp

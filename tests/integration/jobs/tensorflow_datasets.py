@@ -71,7 +71,7 @@ def counting(node):
 
 @pytest.mark.parametrize("most_bytes", [1, 1000, 8 << 20])
 def test_held_batches_are_the_loaders_in_every_epoch(monkeypatch, most_bytes):
-    monkeypatch.setattr(_chunks, "_MOST_BYTES", most_bytes)
+    monkeypatch.setattr(_chunks, "_MAX_BYTES", most_bytes)
     with dataset(IDS, 32, shuffle=True) as ours, Loader(IDS, 32, shuffle=True) as loader:
         held = [list(ours), list(ours.map(lambda ids: ids).prefetch(50)), list(ours)]
         assert list(map(listed, held)) == [listed(loader) for _ in held]
@@ -260,7 +260,7 @@ def test_only_the_first_dataset_has_the_controls(node, counting):
 
 @pytest.mark.parametrize(("batch_bytes", "most"), [(4, 256), (1 << 20, 8)])
 def test_a_chunk_has_up_to_256_batches_or_8_mib(monkeypatch, batch_bytes, most):
-    monkeypatch.setattr(_chunks, "_MOST_SECONDS", 600)
+    monkeypatch.setattr(_chunks, "_MAX_SECONDS", 600)
     chunks = _chunks.Chunks(tf.TensorSpec([None], tf.uint8), is_plain=True)
     batches = [np.zeros(batch_bytes, np.uint8)] * 5 * most
     assert max(count for count, _ in chunks.pack(iter(batches))) == most
@@ -269,7 +269,7 @@ def test_a_chunk_has_up_to_256_batches_or_8_mib(monkeypatch, batch_bytes, most):
 def test_stats_run_a_chunk_or_two_ahead_and_no_position_can_be_saved(
     counting, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(_chunks, "_MOST_BYTES", 1)  # One batch to a chunk.
+    monkeypatch.setattr(_chunks, "_MAX_BYTES", 1)  # One batch to a chunk.
     with dataset(counting, 10) as ours:
         next(iterator := iter(ours))
         eventually(lambda: ours.stats.batches > 1)
