@@ -5,7 +5,9 @@ import operator
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from fractions import Fraction
+from ipaddress import IPv6Address
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -175,8 +177,10 @@ def addresses(value: object) -> tuple[Address, ...]:
 
 
 def _address(entry: str) -> Address:
-    if re.fullmatch(r"[\da-fA-F.]*:[\da-fA-F.]*:[\da-fA-F:.]*(%\w+)?", entry):
-        return Address(entry, None)
+    with suppress(ValueError):
+        # `ipaddress` takes any text for a zone, even the port in "fe80::1%eth0:9042".
+        if re.fullmatch(r"\w*", IPv6Address(entry).scope_id or ""):
+            return Address(entry, None)
     match = re.fullmatch(r"(?:\[([\w:.%]+)\]|(?!\d+$)([\w.-]+))(?::(\d+))?", entry)
     if not match:
         raise ValueError("hosts such as 'db1,db2:9142' or '[::1]:9042'")

@@ -40,6 +40,7 @@ def test_a_keyword_beats_the_table_which_beats_a_variable_which_beats_the_defaul
         ("hosts", '"a","[::1]:2"', (("a", None), ("::1", 2))),
         ("hosts", "a, b:1 ,", (("a", None), ("b", 1))),
         ("hosts", "::1,[fe80::1]:2", (("::1", None), ("fe80::1", 2))),
+        ("hosts", "fe80::1%eth0 ::ffff:0:1", (("fe80::1%eth0", None), ("::ffff:0:1", None))),
     ],
 )
 def test_values_as_people_type_them(monkeypatch, name, typed, value):
@@ -50,6 +51,8 @@ def test_values_as_people_type_them(monkeypatch, name, typed, value):
 @pytest.mark.parametrize(
     ("name", "typed"),
     [
+        ("hosts", "10.0.0.1:9042:9042"),
+        ("hosts", "fe80::1%eth0:9042"),
         ("page_bytes", "lots"),
         ("page_bytes", "1,5MB"),
         ("queue_bytes", "0"),
