@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastcass._util.containers import Ragged
+from fastcass._util.nested import children, rebuilt
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import DataError
 
@@ -109,12 +110,9 @@ def samples_of(batch: Any) -> list[Any]:
     """The rows of a decoded batch, each as a loader without a batch size gives it."""
     if isinstance(batch, Ragged):
         return [batch.values[start:stop] for start, stop in pairwise(batch.offsets.tolist())]
-    if isinstance(batch, dict):
-        rows = zip(*map(samples_of, batch.values()), strict=True)
-        return [dict(zip(batch, row, strict=True)) for row in rows]
-    if isinstance(batch, tuple):
-        rows = zip(*map(samples_of, batch), strict=True)
-        return list(rows if type(batch) is tuple else (rebuilt(batch, row) for row in rows))
+    if isinstance(batch, dict | tuple):
+        rows = zip(*map(samples_of, children(batch)), strict=True)
+        return list(rows) if type(batch) is tuple else [rebuilt(batch, row) for row in rows]
     return list(batch)
 
 
@@ -149,15 +147,10 @@ def collate(
     return list(samples)
 
 
-def rebuilt(like: tuple[Any, ...] | list[Any], items: Iterable[Any]) -> Any:
-    """A list, tuple or named tuple of the same class."""
-    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
-
-
 def _containers_in(batch: Any) -> Iterator[Any]:
     """The tuples, lists and dicts that are values in a decoded batch, and those inside them."""
     if isinstance(batch, dict | tuple):
-        for part in batch.values() if isinstance(batch, dict) else batch:
+        for part in children(batch):
             yield from _containers_in(part)
     elif isinstance(batch, list):
         yield from _containers_among(batch)
@@ -171,10 +164,8 @@ def _containers_among(values: Iterable[Any]) -> Iterator[Any]:
 
 
 def _has_null(sample: Any) -> bool:
-    if isinstance(sample, Mapping):
-        return any(map(_has_null, sample.values()))
-    if isinstance(sample, tuple | list):
-        return any(map(_has_null, sample))
+    if isinstance(sample, Mapping | tuple | list):
+        return any(map(_has_null, children(sample)))
     return sample is None
 
 

@@ -18,7 +18,8 @@ import torch
 
 from fastcass._decode.layout import Decoded, Placement
 from fastcass._decode.slabs import NumpySlabs, Slabs
-from fastcass._pipeline.transforms import Delivered, rebuilt
+from fastcass._pipeline.transforms import Delivered
+from fastcass._util.nested import rebuilt
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError
 
