@@ -21,7 +21,7 @@ def count_values(cql_type: CqlType, data: memoryview) -> int:
     if cql_type.kind in ("tuple", "udt"):
         total = len(members)  # It may stop early, and the missing fields become None.
         for member in members:
-            if reader.position == len(data):
+            if reader.at_end:
                 break
             total += count_values(member, reader.take(max(reader.int32(), 0)))
     else:
@@ -30,6 +30,22 @@ def count_values(cql_type: CqlType, data: memoryview) -> int:
                 total += count_values(member, reader.take(max(reader.int32(), 0)))
     _check_end(reader)
     return total
+
+
+def member_cells(container: CqlType, data: bytes) -> list[bytes | None]:
+    """Return the cells inside a container's cell. A map's keys and values alternate.
+
+    A tuple or a user type may stop early, if its type has grown since. Its missing fields are None.
+    """
+    if container.kind == "vector":
+        return list(map(bytes, vector_elements(container, data)))
+    reader = Reader(data)
+    if container.kind in ("tuple", "udt"):
+        cells = [None if reader.at_end else reader.value() for _ in container.members]
+    else:
+        cells = [reader.value() for _ in range(reader.count() * len(container.members))]
+    _check_end(reader)
+    return cells
 
 
 def vector_elements(vector: CqlType, data: bytes | memoryview) -> Iterator[memoryview]:

@@ -72,11 +72,6 @@ class Reply(NamedTuple):
     seconds_arriving: float = 0.0  # From its first byte to its last.
 
 
-def encode_frame(request: Request, stream: int) -> bytes:
-    header = _HEADER.pack(_REQUEST_VERSION, 0, stream, request.opcode, len(request.body))
-    return header + request.body
-
-
 def encode_frames(requests: Iterable[Scattered], streams: Iterable[int]) -> bytes:
     pack, parts = _HEADER.pack, list[bytes]()
     for (opcode, body), stream in zip(requests, streams, strict=True):

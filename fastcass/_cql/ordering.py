@@ -2,18 +2,16 @@
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import cycle
 from typing import Any
 
 from fastcass._cql import wire
-from fastcass._cql.cells import vector_elements
+from fastcass._cql.cells import member_cells
 from fastcass._cql.types import CqlType
 
 SortKey = tuple[Any, ...]
 
-COLLECTIONS = ("list", "set", "map")
 _INTEGERS = ("tinyint", "smallint", "int", "bigint", "counter", "varint", "timestamp")
 _NULL, _EMPTY, _VALUE = range(3)
 _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
@@ -30,7 +28,7 @@ def sort_key(cql_type: CqlType, data: bytes | None) -> SortKey:
         return (_NULL if data is None else _EMPTY,)
     if not cql_type.members:
         return _VALUE, _scalar_key(cql_type.kind, data)
-    keys = list(map(sort_key, cycle(cql_type.members), _parts(cql_type, data)))
+    keys = list(map(sort_key, cycle(cql_type.members), member_cells(cql_type, data)))
     while keys and keys[-1] == (_NULL,):  # A tuple that stops early is null in the rest.
         keys.pop()
     return _VALUE, *keys
@@ -42,10 +40,10 @@ def as_stored(cql_type: CqlType, data: bytes) -> bytes:
     It rebuilds a collection and the collections in it, so sets and maps come out sorted and without
     repeats. It leaves a tuple or a user type as it is.
     """
-    if cql_type.kind not in COLLECTIONS or not data:
+    if cql_type.kind not in ("list", "set", "map") or not data:
         return data
     members = cql_type.members
-    parts = list(map(_as_element, cycle(members), _parts(cql_type, data)))
+    parts = list(map(_as_element, cycle(members), member_cells(cql_type, data)))
     entries = [parts[start : start + len(members)] for start in range(0, len(parts), len(members))]
     if cql_type.kind != "list":
         by_key = {sort_key(members[0], entry[0]): entry for entry in reversed(entries)}
@@ -59,18 +57,6 @@ def _as_element(cql_type: CqlType, data: bytes | None) -> bytes:
     if cql_type.kind == "inet" and len(data) == 16:  # Java reads ::ffff:192.0.2.1 as 192.0.2.1.
         return data.removeprefix(_MAPPED_IPV4)
     return as_stored(cql_type, data)
-
-
-def _parts(cql_type: CqlType, data: bytes) -> Iterable[bytes | None]:
-    if cql_type.kind == "vector":
-        return map(bytes, vector_elements(cql_type, data))
-    return _values(data[4:] if cql_type.kind in COLLECTIONS else data)
-
-
-def _values(data: bytes) -> Iterator[bytes | None]:
-    reader = wire.Reader(data)
-    while reader.position < len(data):
-        yield reader.value()
 
 
 def _scalar_key(kind: str, data: bytes) -> Any:

@@ -19,10 +19,10 @@ import numpy as np
 from cassandra import cqltypes, util
 
 from fastcass._cql.foreign import is_null, plain
+from fastcass._cql.wire import PROTOCOL_VERSION
 
 Serializer = Callable[[Any], bytes]
 
-_PROTOCOL_VERSION = 4
 _DATE_OFFSET = 1 << 31  # The stored number of 1970-01-01.
 _SECOND = 10**9
 # For each field of a pandas DateOffset: the part of a duration that it adds to, and its unit.
@@ -174,7 +174,7 @@ def _timestamp(value: Any, *, exact: bool) -> bytes:
     elif isinstance(value, datetime.date):
         if exact and getattr(value, "microsecond", 0) % 1000:
             raise ValueError("it is finer than the milliseconds of the type")
-        return bytes(cqltypes.DateType.serialize(value, _PROTOCOL_VERSION))
+        return bytes(cqltypes.DateType.serialize(value, PROTOCOL_VERSION))
     elif isinstance(value, bool):
         raise _wrong_class(value)
     else:
@@ -221,7 +221,7 @@ def _duration(value: Any) -> bytes:
         parts = {part: _whole(plain(getattr(value, part))) for part in parts}
     else:
         raise _wrong_class(value)
-    return bytes(cqltypes.DurationType.serialize(util.Duration(**parts), _PROTOCOL_VERSION))
+    return bytes(cqltypes.DurationType.serialize(util.Duration(**parts), PROTOCOL_VERSION))
 
 
 _EXACT: dict[str, Serializer] = {

@@ -38,7 +38,7 @@ def serializer(cql_type: CqlType, *, exact: bool) -> Serializer:
 
 def fields_of(record: CqlType, value: Any) -> list[Any]:
     """Return the fields of a tuple or a user type, given in order, by name or as attributes."""
-    names = record.field_names or [f"f{place}" for place in range(len(record.members))]
+    names = record.member_names
     value = plain(value)
     if isinstance(value, Mapping):
         if unknown := [name for name in value if name not in names]:

@@ -68,6 +68,11 @@ class CqlType:
             return self.dimension * self.members[0].fixed_width
         return FIXED_WIDTHS.get(self.kind, 0)
 
+    @property
+    def member_names(self) -> tuple[str, ...]:
+        """The field names of a user type, or f0, f1 and so on for a tuple."""
+        return self.field_names or tuple(f"f{place}" for place in range(len(self.members)))
+
     def holds(self, kind: str) -> bool:
         return self.kind == kind or any(member.holds(kind) for member in self.members)
 
@@ -106,7 +111,8 @@ def parse_class(text: str, depth: int = 0, wrappers: int = 0) -> CqlType:
     if not tail and java in _BY_CLASS:
         return CqlType(_BY_CLASS[java])
     try:
-        match java, _split_arguments(tail):
+        arguments = _split_arguments(tail)
+        match java, arguments:
             case "FrozenType" | "ReversedType", [inner]:
                 if wrappers == 2:  # They are no level of the type, so they have their own limit.
                     raise ValueError("wrapped again and again")
@@ -119,15 +125,8 @@ def parse_class(text: str, depth: int = 0, wrappers: int = 0) -> CqlType:
                     for field, inner in (pair.split(":", 1) for pair in pairs)
                 ]
                 return _user_type(keyspace, _unhex(name), fields)
-            case (
-                ("ListType" | "SetType", [_] as inners)
-                | ("MapType", [_, _] as inners)
-                | (
-                    "TupleType",
-                    inners,
-                )
-            ):
-                members = tuple(parse_class(inner, depth + 1) for inner in inners)
+            case ("ListType" | "SetType", [_]) | ("MapType", [_, _]) | ("TupleType", _):
+                members = tuple(parse_class(inner, depth + 1) for inner in arguments)
                 return CqlType(_CONTAINER_BY_CLASS[java], members)
     except SchemaError:  # It is a ValueError too.
         raise
@@ -154,13 +153,9 @@ def _unhex(text: str) -> str:
 
 
 def _user_type(keyspace: str, name: str, fields: list[tuple[str, CqlType]]) -> CqlType:
-    return CqlType(
-        "udt",
-        tuple(inner for _, inner in fields),
-        name=name,
-        keyspace=keyspace,
-        field_names=tuple(field for field, _ in fields),
-    )
+    names = tuple(field for field, _ in fields)
+    members = tuple(member for _, member in fields)
+    return CqlType("udt", members, name=name, keyspace=keyspace, field_names=names)
 
 
 def _check_depth(depth: int) -> None:

@@ -15,10 +15,9 @@ from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.serializers import serializer
 from fastcass._cql.types import CqlType
 from fastcass._cql.units import warn_of_other_units
-from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES, MalformedReplyError
+from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES, PROTOCOL_VERSION, MalformedReplyError
 from fastcass.errors import ConfigError, DataError
 
-_PROTOCOL_VERSION = 4
 _MAX_VALUES = MAX_CELL_BYTES // 8  # Each costs a pointer at least.
 
 _IN_ADVICE = "The values for `IN ?` are one of them, as in params=[values]."
@@ -62,7 +61,7 @@ def _decode(cql_type: CqlType, codec: Any, data: bytes | None) -> Any:
     try:
         if cql_type.members and count_values(cql_type, memoryview(data)) > _MAX_VALUES:
             raise ValueError(f"its Python values would be over {CELL_LIMIT}")
-        return codec.from_binary(data, _PROTOCOL_VERSION)
+        return codec.from_binary(data, PROTOCOL_VERSION)
     except MalformedReplyError:
         reason = "a length or a count does not fit the cell"
     except Exception as error:  # The codecs raise whatever Python's own types do.

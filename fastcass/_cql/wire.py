@@ -2,6 +2,7 @@
 
 from fastcass.errors import ClusterError
 
+PROTOCOL_VERSION = 4
 MAX_CELL_BYTES = 256 << 20  # Also of one row of an array. MOST_BYTES in csrc/fields.pxd equals it.
 CELL_LIMIT = f"the limit of {MAX_CELL_BYTES >> 20} MiB"
 
@@ -33,6 +34,10 @@ class Reader:
         taken = self._data[self.position : end]
         self.position = end
         return taken
+
+    @property
+    def at_end(self) -> bool:
+        return self.position == len(self._data)
 
     def rest(self) -> memoryview:
         return self.take(len(self._data) - self.position)

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastcass._cql.cells import vector_elements
+from fastcass._cql.cells import member_cells
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass._cql.values import value_decoder
-from fastcass._cql.wire import Reader
 from fastcass._decode.arrow import arrays
 from fastcass._decode.forms import UUIDS, form_of
 from fastcass._util.containers import Masked
@@ -75,35 +74,25 @@ def _scalars(cql_type: CqlType, cells: RawCells, valid: Any) -> Any:
 def _vectors(vector: CqlType, cells: RawCells, valid: Any) -> Any:
     elements: list[bytes | None] = []
     for cell in cells:
-        elements += map(bytes, vector_elements(vector, cell)) if cell else [None] * vector.dimension
+        elements += member_cells(vector, cell) if cell else [None] * vector.dimension
     items = from_cells(vector.members[0], elements)
     return arrays.fixed_lists(items, len(cells), vector.dimension, valid)
 
 
 def _records(record: CqlType, cells: RawCells, valid: Any) -> Any:
-    columns: list[list[bytes | None]] = [[] for _ in record.members]
-    for cell in cells:
-        reader = Reader(cell or b"")
-        for column in columns:  # A value may stop early, if the type has grown since.
-            column.append(reader.value() if reader.position < len(cell or b"") else None)
-        _check_end(reader)
-    names = record.field_names or [f"f{place}" for place in range(len(columns))]
-    fields = list(map(from_cells, record.members, columns))
-    return pa.StructArray.from_arrays(fields, names, mask=pa.array(~valid))
+    parts = [part for cell in cells for part in member_cells(record, cell or b"")]
+    fields = _member_arrays(record, parts)
+    return pa.StructArray.from_arrays(fields, record.member_names, mask=pa.array(~valid))
 
 
 def _collections(collection: CqlType, cells: RawCells, valid: Any) -> Any:
-    columns: list[list[bytes | None]] = [[] for _ in collection.members]
+    parts: list[bytes | None] = []
     offsets = [0]
     for cell in cells:
         if cell:
-            reader = Reader(cell)
-            for _ in range(reader.count()):
-                for column in columns:
-                    column.append(reader.value())
-            _check_end(reader)
-        offsets.append(len(columns[0]))
-    members = list(map(from_cells, collection.members, columns))
+            parts += member_cells(collection, cell)
+        offsets.append(len(parts) // len(collection.members))
+    members = _member_arrays(collection, parts)
     if collection.kind != "map":
         return arrays.lists(members[0], np.array(offsets, np.int64), valid)
     if members[0].null_count:
@@ -111,6 +100,7 @@ def _collections(collection: CqlType, cells: RawCells, valid: Any) -> Any:
     return pa.MapArray.from_arrays(pa.array(offsets, pa.int32()), *members, mask=pa.array(~valid))
 
 
-def _check_end(reader: Reader) -> None:
-    if spare := len(reader.rest()):
-        raise ValueError(f"{spare} bytes are left over")
+def _member_arrays(container: CqlType, parts: RawCells) -> list[Any]:
+    """Return an array for each member of `container`. Their cells alternate in `parts`."""
+    step = len(container.members)
+    return [from_cells(member, parts[at::step]) for at, member in enumerate(container.members)]

@@ -84,7 +84,7 @@ def joined(columns: Sequence[EncodedCells]) -> list[bytes]:
 
 def values_in(cells: bytes) -> Iterator[bytes]:
     reader = Reader(cells)
-    while reader.position < len(cells):
+    while not reader.at_end:
         yield reader.value() or b""
 
 

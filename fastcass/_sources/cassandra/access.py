@@ -23,9 +23,8 @@ class Endpoint(NamedTuple):
 @dataclass(frozen=True)
 class Access:
     contact_points: list[Endpoint]
-    endpoint_of: Callable[
-        [str, Address], Endpoint
-    ]  # From a peer's id and the address it announces.
+    # Takes a peer's host id and the address that it announces.
+    endpoint_of: Callable[[str, Address], Endpoint]
     tls: ssl.SSLContext | None
     auth_provider: Any
     proxy_name: str | None = None  # What certificates must name, where server names pick the node.

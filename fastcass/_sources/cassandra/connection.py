@@ -71,27 +71,16 @@ class Connection(asyncio.BufferedProtocol):
     def send(
         self, request: Request, max_bytes: int = frames.MAX_FRAME_BYTES
     ) -> asyncio.Future[Reply]:
-        (stream,) = self._free_streams(1)
-        loop = asyncio.get_running_loop()
-        reply = loop.create_future()
-        self._pending[stream] = _Pending(
-            reply, max_bytes, loop.call_later(self._timeout, self._time_out)
-        )
-        self._transport.write(frames.encode_frame(request, stream))
-        self._set_low_water()
-        return reply
+        return self._write([(request.opcode, [request.body])], self._free_streams(1), max_bytes)
 
     def send_burst(self, requests: Sequence[frames.Scattered]) -> asyncio.Future[dict[int, Reply]]:
-        """Many writes at once. Gives the replies that say more than "done", by their place."""
+        """Send many writes at once.
+
+        The result maps a request's index to its reply, unless that is a bare acknowledgement.
+        """
         streams = self._free_streams(len(requests))
-        loop = asyncio.get_running_loop()
         burst = _BurstReplies({stream: place for place, stream in enumerate(streams)}, {})
-        timer = loop.call_later(self._timeout, self._time_out)
-        pending = _Pending(loop.create_future(), _MAX_WRITE_REPLY_BYTES, timer, burst)
-        self._pending.update(dict.fromkeys(streams, pending))
-        self._transport.write(frames.encode_frames(requests, streams))
-        self._set_low_water()
-        return pending.reply
+        return self._write(requests, streams, _MAX_WRITE_REPLY_BYTES, burst)
 
     def close(self, cause: Exception | None = None) -> None:
         """Drop the socket, and fail all requests on it with `cause`."""
@@ -146,6 +135,21 @@ class Connection(asyncio.BufferedProtocol):
             streams.append(stream)
         self._last_stream = stream
         return streams
+
+    def _write(
+        self,
+        requests: Sequence[frames.Scattered],
+        streams: list[int],
+        max_bytes: int,
+        burst: _BurstReplies | None = None,
+    ) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(self._timeout, self._time_out)
+        pending = _Pending(loop.create_future(), max_bytes, timer, burst)
+        self._pending.update(dict.fromkeys(streams, pending))
+        self._transport.write(frames.encode_frames(requests, streams))
+        self._set_low_water()
+        return pending.reply
 
     def _time_out(self) -> None:
         """The connection may be half open, and nothing else would tell."""

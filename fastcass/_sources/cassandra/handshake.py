@@ -54,9 +54,8 @@ def _check_name(certificate: dict[str, Any], host: str) -> None:
     """`ssl` can check only the server name, which a bundle's proxy takes for a node's id."""
     host = host.lower()
     accepted = {("DNS", host), ("DNS", f"*.{host.partition('.')[2]}"), ("IP Address", host)}
-    if not accepted & {
-        (kind, name.lower()) for kind, name in certificate.get("subjectAltName", ())
-    }:
+    named = {(kind, name.lower()) for kind, name in certificate.get("subjectAltName", ())}
+    if not accepted & named:
         raise ssl.SSLCertVerificationError(1, f"the certificate is not valid for {host!r}")
 
 
