@@ -7,7 +7,7 @@ from fastcass._cql.types import FIXED_WIDTHS, CqlType
 from fastcass._decode.outputs import storage_dtype
 from fastcass.errors import SchemaError
 
-_NUMBERS = {
+NUMBER_DTYPES = {
     "boolean": "bool",
     "tinyint": "int8",
     "smallint": "int16",
@@ -55,12 +55,12 @@ def refusal(spec: ColumnSpec, reason: str) -> SchemaError:
 
 
 def _numeric_form(cql_type: CqlType) -> Form | None:
-    if number := _NUMBERS.get(cql_type.kind):
+    if number := NUMBER_DTYPES.get(cql_type.kind):
         return Form("packed", number, number, ())
     if cql_type.kind not in ("list", "set", "vector"):
         return None
     (element,) = cql_type.members
-    if not (number := _NUMBERS.get(element.kind)):
+    if not (number := NUMBER_DTYPES.get(element.kind)):
         return None
     if cql_type.kind != "vector":
         return Form("listed", number, number, None)

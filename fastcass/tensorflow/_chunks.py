@@ -115,7 +115,9 @@ class Chunks:
             offsets = tf.TensorSpec([None if rows is None else rows + 1], tf.int64)
             yield _Part((*keys, Ragged._fields.index("offsets")), offsets, f"{name}.offsets")
             values = tf.TensorSpec([None, *item], spec.dtype)
-            yield _Part((*keys, Ragged._fields.index("values")), values, f"{name}.values", True)
+            yield _Part(
+                (*keys, Ragged._fields.index("values")), values, f"{name}.values", is_joined=True
+            )
         else:
             yield _Part(keys, spec, name)
 

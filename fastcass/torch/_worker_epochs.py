@@ -14,12 +14,12 @@ class WorkerEpochs:
     """
 
     def __init__(self) -> None:
-        self.__setstate__(
-            {"_shared": torch.zeros(_MAX_WORKERS + 1, dtype=torch.int64, device="cpu")}
-        )
+        # One entry for each worker, and a last one for `in_use`.
+        self._shared = torch.zeros(_MAX_WORKERS + 1, dtype=torch.int64, device="cpu")
+        self._shared.share_memory_()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._shared: torch.Tensor = state["_shared"].share_memory_()
+        self._shared = state["_shared"].share_memory_()
 
     @property
     def in_use(self) -> bool:
@@ -36,5 +36,6 @@ class WorkerEpochs:
 
     def take(self, worker: int) -> int:
         epoch = int(self._shared[worker])
-        self._shared[worker], self.in_use = epoch + 1, True
+        self._shared[worker] = epoch + 1
+        self.in_use = True
         return epoch

@@ -80,9 +80,8 @@ def fixed_lists(items: Any, rows: int, size: int, valid: Any) -> Any:
 
 def _nested(array: Any, shape: tuple[int, ...], valid: Any) -> Any:
     for axis in reversed(range(1, len(shape))):
-        array = fixed_lists(
-            array, math.prod(shape[:axis]), shape[axis], valid if axis == 1 else None
-        )
+        rows = math.prod(shape[:axis])
+        array = fixed_lists(array, rows, shape[axis], valid if axis == 1 else None)
     return array
 
 

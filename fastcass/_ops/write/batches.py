@@ -46,9 +46,8 @@ def _batch(data: Any) -> Batch:
         raise ConfigError(f"data holds a {type(data).__name__}, which has no names: give {_FORMS}.")
     is_arrow = is_instance(data, "pyarrow", "Table", "RecordBatch")
     batch: Batch = {}
-    for name, column in (
-        zip(data.column_names, data.columns, strict=True) if is_arrow else data.items()
-    ):
+    columns = zip(data.column_names, data.columns, strict=True) if is_arrow else data.items()
+    for name, column in columns:
         if not isinstance(name, str) or not name.strip() or name in batch:
             raise ConfigError(f"data has a column {name!r}: give each a string of its own as name.")
         with blaming(name):

@@ -48,9 +48,8 @@ def _pack(
     groups: list[list[bytes]] = []
     rows = size = 0
     for partition in partitions:
-        for group in (
-            [partition] if len(partition) == 1 else _split(partition, group_rows, group_bytes)
-        ):
+        parts = [partition] if len(partition) == 1 else _split(partition, group_rows, group_bytes)
+        for group in parts:
             groups.append(group)
             rows += len(group)
             size += sum(map(len, group))

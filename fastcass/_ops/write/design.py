@@ -12,22 +12,16 @@ from typing import Any
 import numpy as np
 
 from fastcass._cql.types import CqlType
+from fastcass._decode.forms import NUMBER_DTYPES
 from fastcass._ops.write.cells import TableColumn
 from fastcass._ops.write.objects import common_dtype, marking_nulls, to_numbers
 from fastcass._ops.write.series import Numbers, Series, UnfitError, chunks
 from fastcass._spec.columns import Column
 
-_SAME = {
-    "bool": "boolean",
-    "int8": "tinyint",
-    "int16": "smallint",
-    "int32": "int",
-    "int64": "bigint",
-    "float32": "float",
-    "float64": "double",
-    "datetime64[ms]": "timestamp",
-    "datetime64[D]": "date",
-}
+# The CQL type that reads back as the same dtype.
+_SAME = {dtype: kind for kind, dtype in NUMBER_DTYPES.items() if kind != "counter"}
+_SAME |= {"datetime64[ms]": "timestamp", "datetime64[D]": "date"}
+# The next wider CQL type, for dtypes that have none of their own.
 _WIDER = {
     "uint8": "smallint",
     "uint16": "int",
