@@ -60,6 +60,16 @@ def codec_of(cql_type: CqlType) -> Any:
     return _ContainerCodec("_Codec", (base,), attributes)  # The underscore keeps it unregistered.
 
 
+def pairs_of(mapping: Any) -> list[Any]:
+    """Return the (key, value) pairs of a mapping.
+
+    The driver's maps are read directly. Their `items()` looks each key up again, and misses a tuple
+    or a user type that was stored with fewer fields than its type has.
+    """
+    is_drivers = isinstance(mapping, util.OrderedMap) and hasattr(mapping, "_items")
+    return list(mapping._items if is_drivers else mapping.items())
+
+
 def _read_vector(codec: Any, data: bytes, version: int) -> list[Any]:
     """The driver's own copies the rest of the cell for each element."""
     elements = vector_elements(codec.cql_type, data)

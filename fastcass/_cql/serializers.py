@@ -14,6 +14,7 @@ from cassandra import util
 from cassandra.marshal import uvint_pack
 
 from fastcass._cql import wire
+from fastcass._cql.codecs import pairs_of
 from fastcass._cql.foreign import elements_of, is_null, plain
 from fastcass._cql.ordering import has_equal_spellings, sort_key
 from fastcass._cql.scalars import Serializer, scalar_serializer
@@ -73,10 +74,8 @@ def _list(collection: CqlType, exact: bool, value: Any) -> bytes:
 
 
 def _map(mapping: CqlType, exact: bool, value: Any) -> bytes:
-    if isinstance(value, util.OrderedMap) and hasattr(value, "_items"):
-        pairs = value._items  # Its items() looks each key up, and misses one that stops early.
-    elif hasattr(value, "items"):
-        pairs = list(value.items())
+    if hasattr(value, "items"):
+        pairs = pairs_of(value)
     else:
         pairs = elements_of(value)
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):

@@ -18,6 +18,8 @@ import torch.distributed as dist
 
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError, RankError
+from fastcass.torch._trainers import default_store
+from fastcass.torch._trainers import in_process_group as in_process_group
 
 NO_STORE = (
     "even= needs a store that implements append, add and check, and this process group has none, "
@@ -32,14 +34,10 @@ _epochs: Counter[str] = Counter()
 _epochs_lock = ProcessLock()
 
 
-def in_process_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
 def has_store() -> bool:
     """Whether the process group's store works. Under MPI, torch puts a placeholder in its place."""
     try:
-        _default_store().check(["fastcass"])
+        default_store().check(["fastcass"])
     except RuntimeError as error:
         return not _is_unimplemented(error)  # The exchange reports any other failure.
     return True
@@ -49,7 +47,7 @@ class StoreExchange:
     """Every process takes part, also where several of them read the same shard."""
 
     def __init__(self, topic: str) -> None:
-        self._store = _default_store()
+        self._store = default_store()
         self._rank, self._size, self._pid = dist.get_rank(), dist.get_world_size(), os.getpid()
         with _epochs_lock.current:
             _epochs[topic] = number = _epochs[topic] + 1
@@ -96,10 +94,6 @@ class StoreExchange:
         if self._store.add(f"{key}/done", 1) == self._size:
             for name in (f"{key}/sent", f"{key}/done", key):  # Rank 0 waits for the last.
                 self._store.delete_key(name)
-
-
-def _default_store() -> Any:
-    return dist.distributed_c10d._get_default_store()
 
 
 def _is_unimplemented(error: Exception) -> bool:

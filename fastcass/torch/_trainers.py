@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from fastcass._plan.shards import Shard
-from fastcass.torch._exchange import in_process_group
 
 
 class Caller(NamedTuple):
@@ -44,6 +43,15 @@ class Sharing(Enum):
     NONE = auto()
     DISPATCHED = auto()  # The first process reads them all, and sends the others their part.
     SLICED = auto()  # Each process reads them all, and keeps its part.
+
+
+def in_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def default_store() -> Any:
+    """Return the key-value store of torch's default process group."""
+    return dist.distributed_c10d._get_default_store()
 
 
 def is_called_by(caller: Caller) -> bool:
