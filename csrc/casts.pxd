@@ -1,4 +1,4 @@
-# One number from the wire to another type. A value that the target cannot hold is refused.
+# Casts one number from the wire to another type. A value that the target cannot hold is refused.
 
 from libc.math cimport INFINITY, isinf, isnan
 from libc.stdint cimport (
@@ -103,7 +103,7 @@ cdef inline bint store_float(uint8_t* to, Number target, double value) noexcept 
 
 
 cdef inline bint store_half(uint8_t* to, int fraction_bits, double value) noexcept nogil:
-    """A 16-bit float with this many bits of fraction, with ties to even."""
+    """Store a 16-bit float with the given bits of fraction. Ties round to even."""
     cdef int bias = (1 << (14 - fraction_bits)) - 1
     cdef uint64_t infinity = <uint64_t>(2 * bias + 1) << fraction_bits
     cdef uint64_t one = 1
@@ -118,7 +118,7 @@ cdef inline bint store_half(uint8_t* to, int fraction_bits, double value) noexce
         significand = bits & ((one << 52) - 1) | one << 52
         dropped = min(52 - fraction_bits + max(1 - exponent, 0), 63)
         significand += (one << (dropped - 1)) - 1 + (significand >> dropped & 1)
-        # The significand's leading one adds the last step of the exponent, and so does a carry.
+        # The significand's leading 1 bit adds one to the exponent, and so does a rounding carry.
         magnitude = (<uint64_t>max(exponent - 1, 0) << fraction_bits) + (significand >> dropped)
         if magnitude >= infinity:
             return False

@@ -17,7 +17,7 @@ cdef extern from * nogil:
 
 
 cdef enum:
-    PAGE_BYTES = 4096  # Of memory.
+    PAGE_BYTES = 4096  # A page of memory, not of a reply.
 
 
 cdef struct Cursor:
@@ -45,7 +45,7 @@ cdef inline bint take_int(Cursor* cursor, Py_ssize_t* number) noexcept nogil:
 
 
 cdef inline bint take_cell(Cursor* cursor, Cursor* cell) noexcept nogil:
-    """A length and that many bytes. Any negative length is a null."""
+    """Take a length and that many bytes. Any negative length is a null."""
     cdef Py_ssize_t size
     if not take_int(cursor, &size):
         return False
@@ -57,7 +57,7 @@ cdef inline bint take_cell(Cursor* cursor, Cursor* cell) noexcept nogil:
 
 
 cdef inline void prefetch_row(Cursor row) noexcept nogil:
-    """All of a short row. Of a long one the ends, where the lengths of its cells mostly are."""
+    """Prefetch all of a short row, or the ends of a long one, where most cell lengths are."""
     prefetch(row.at)
     prefetch(row.at + min(row.left - 1, 64))
     prefetch(row.at + min(row.left - 1, 128))
@@ -65,7 +65,7 @@ cdef inline void prefetch_row(Cursor row) noexcept nogil:
 
 
 cdef inline void prefetch_distant(Cursor cell, Cursor last) noexcept nogil:
-    """The start of `cell`, unless it follows `last` closely, in which case the processor does."""
+    """Prefetch the start of `cell`. If it follows `last` closely, leave that to the processor."""
     cdef Py_ssize_t line
     if <size_t>cell.at - <size_t>last.at > <size_t>last.left + PAGE_BYTES:
         for line in range(2, min(cell.left, PAGE_BYTES) // 64):

@@ -1,4 +1,4 @@
-# From rows to a slab, a block of rows at a time. fields.pxd and varying.pxd do the writing.
+# Decodes rows into a slab, a block at a time. fields.pxd and varying.pxd do the writing.
 
 cdef const uint8_t* memory_of(constant) except? NULL:
     if constant is None:
@@ -7,7 +7,7 @@ cdef const uint8_t* memory_of(constant) except? NULL:
 
 
 cdef int describe(Field* field, spec, Py_ssize_t stride) except -1:
-    """Fill in `field`, and check all that the writers take for granted."""
+    """Fill in `field`, and check everything that the writers assume."""
     field.column = spec.column
     field.encoding = <Encoding><int>ENCODINGS.index(spec.encoding)
     field.source = <Number><int>(*NUMBERS, "date").index(spec.source)
@@ -71,7 +71,7 @@ cdef class Decoder:
         PyMem_Free(self.fields)
 
     def measure(self, list spans):
-        """How many items the spans hold for each array of ragged values, by its number."""
+        """Return how many items the spans hold for each array of ragged values, by its index."""
         cdef Rows rows
         cdef Py_ssize_t index, start, stop, row = 0, total, count = 0
         cdef const Field* field
@@ -173,9 +173,10 @@ cdef inline Status write_block(
     Field* fields, Py_ssize_t field_count, const Cursor* rows, const Cursor* coming,
     Py_ssize_t count, Py_ssize_t* failed_row, Py_ssize_t* failed_field,
 ) noexcept nogil:
-    """After a shuffle, rows lie all over their window, so the first pass asks for the `coming`.
+    """Write all fields of `count` rows, a column at a time.
 
-    It asks for one with each row that it reads: a burst of prefetches costs half as much again.
+    After a shuffle, rows are scattered over their window, so the first pass prefetches the rows in
+    `coming`. It prefetches one for each row that it reads: doing all at once costs 50% more.
     """
     cdef Cursor cursors[BLOCK_ROWS]
     cdef Cursor cells[BLOCK_ROWS]

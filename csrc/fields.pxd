@@ -1,4 +1,4 @@
-# A field takes one column's cells to their place in an array. All writes to a slab happen here
+# A field copies one column's cells to their place in an array. All writes to a slab happen here
 # and in varying.pxd.
 
 from libc.stdint cimport int64_t, uint8_t
@@ -74,7 +74,7 @@ cdef inline bint is_plain(const Field* field) noexcept nogil:
 
 
 cdef inline bint is_missing(Cursor cell, bint is_blob) noexcept nogil:
-    """A cell of no bytes is a missing number, but it is a real blob."""
+    """Whether the cell is null. An empty cell is a null number, but a valid blob."""
     return cell.at == NULL or (cell.left == 0 and not is_blob)
 
 
@@ -111,7 +111,7 @@ cdef inline Status write_packed(const Field* field, uint8_t* row, Cursor cell) n
 cdef inline Status write_elements(
     const Field* field, uint8_t* row, Cursor cell, Py_ssize_t first
 ) noexcept nogil:
-    """The numbers from `first` on, each behind its length."""
+    """Write the numbers from `first` on, each of which has a length before it."""
     cdef Cursor length, element
     cdef Py_ssize_t index
     for index in range(first, field.count):
@@ -200,10 +200,10 @@ cdef inline bint copy_streak(
 cdef inline bint write_streak(
     Field* field, Cursor* rows, const Cursor* coming, Py_ssize_t count
 ) noexcept nogil:
-    """The common case: scalars that keep their type, straight from the rows.
+    """The fast path: copy scalars that keep their type, straight from the rows.
 
-    Neighbouring columns of a Stack look just like a list's elements, so they go together. If any
-    cell is unusual, nothing moves and the result is False.
+    Neighbouring columns of a Stack look just like a list's elements, so they are copied together.
+    If any cell is unusual, no cursor advances and the result is False.
     """
     cdef Py_ssize_t index, length = field.streak, width = field.source_width
     cdef Cursor copied

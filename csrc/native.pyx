@@ -36,9 +36,10 @@ cdef extern from * nogil:
 cdef enum:
     BLOCK_ROWS = 32  # Decoded a column at a time: enough to loop over, and few enough for L1.
     INDEX_BYTES = 16  # For each row. Where windows end depends on it, so it is not a sizeof.
-    ROWS_AHEAD = 8  # How far ahead of the index memory is asked for: the larger of these two.
+    ROWS_AHEAD = 8  # Indexing prefetches this far ahead, or BYTES_AHEAD if that is more.
     BYTES_AHEAD = 2048
-    # Less is decoded in microseconds, and taking the GIL back from a busy thread takes 5 ms.
+    # Keep the GIL for fewer bytes than this. They are decoded in microseconds, and taking the GIL
+    # back from a busy thread takes 5 ms.
     BRIEF_BYTES = 128 << 10
     CUT_SHORT = -1
     OVERSIZED = -2

@@ -20,7 +20,7 @@ cdef enum:
 ALIGNMENT = LINE  # A cache line, and what TensorFlow and JAX need to adopt memory without a copy.
 
 
-cdef struct Block:  # It stands in the line before its memory.
+cdef struct Block:  # A header, in the cache line before the block's memory.
     Py_ssize_t size
     Block* newer
     Block* older
@@ -32,7 +32,7 @@ cdef class Pool:
 
     cdef public Py_ssize_t keep_bytes
     cdef readonly Py_ssize_t total_bytes
-    cdef Block idle  # The head of a ring, which has the last block to be used as its `older`.
+    cdef Block idle  # The head of a circular list. Its `older` is the most recently used block.
 
     def __cinit__(self, keep_bytes):
         self.idle.newer = self.idle.older = &self.idle
@@ -43,7 +43,7 @@ cdef class Pool:
         self.trim()
 
     def take(self, Py_ssize_t size):
-        """At least `size` bytes, and at most a quarter more, with arbitrary content."""
+        """Return at least `size` uninitialised bytes, and at most a quarter more."""
         cdef Lease lease = Lease.__new__(Lease)
         cdef Block* block = self.idle.older
         if not 0 <= size < 1LL << 60:
@@ -92,7 +92,7 @@ cdef void unlink(Block* block) noexcept:
 @cython.no_gc
 @cython.internal
 cdef class Lease:
-    """The use of a block, as a writable buffer. Every view of the block keeps it alive."""
+    """A block in use, as a writable buffer. Every view of the block keeps it alive."""
 
     cdef Pool pool
     cdef Block* block

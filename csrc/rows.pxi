@@ -6,14 +6,14 @@ cdef struct Mark:
 
 
 cdef inline uint32_t raw_length(const uint8_t* at) noexcept nogil:
-    """In the wire's byte order, which is enough to compare."""
+    """Return a cell's length in the wire's byte order, which is enough to test equality."""
     cdef uint32_t bits
     memcpy(&bits, at, 4)
     return bits
 
 
 cdef inline Py_ssize_t partner(uint64_t seed, uint64_t last) noexcept nogil:
-    """A number from 0 to `last`, by SplitMix64."""
+    """Return a random number from 0 to `last`, by SplitMix64."""
     cdef uint64_t bits = seed + last * 0x9E3779B97F4A7C15ULL
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL
@@ -21,7 +21,7 @@ cdef inline Py_ssize_t partner(uint64_t seed, uint64_t last) noexcept nogil:
 
 
 cdef class Rows:
-    """Whole rows inside pages, which it keeps alive."""
+    """An index of whole rows inside pages. It keeps those pages alive."""
 
     cdef Cursor* rows
     cdef Py_ssize_t count
@@ -84,7 +84,10 @@ cdef class Rows:
         return added
 
     cdef inline bint repeats_last_row(self, Cursor page, Py_ssize_t size) noexcept nogil:
-        """Rows mostly have the same lengths, and checking those is far quicker than walking."""
+        """Whether the next row's cells have the same lengths as the last row's.
+
+        They usually do, and checking that is far quicker than walking the row.
+        """
         cdef Py_ssize_t column
         cdef uint32_t differs = 0
         cdef Cursor row
@@ -115,7 +118,7 @@ cdef class Rows:
     def drop_nulls(self, required):
         """Remove the rows in which one of the `required` columns is null. Returns how many.
 
-        Each is `(column, is_blob)`.
+        Each entry of `required` is `(column, is_blob)`.
         """
         cdef Py_ssize_t row, column, kept = 0, before = self.count
         cdef bytearray flags = bytearray(2 * self.columns)
@@ -139,7 +142,7 @@ cdef class Rows:
         return before - kept
 
     def shuffle(self, uint64_t seed):
-        """Fisher and Yates's. Checkpoints depend on the order, so it must never change."""
+        """Shuffle by Fisher-Yates. Checkpoints depend on the order, so it must never change."""
         cdef Py_ssize_t last, other
         with nogil:
             for last in range(self.count - 1, 0, -1):
@@ -173,7 +176,7 @@ cdef class Rows:
         return found
 
     def values(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, bint as_text):
-        """One column as `bytes` or `str`, with None for a null."""
+        """Return one column as `bytes` or `str`, with None for a null."""
         cdef Py_ssize_t index
         cdef Cursor* cells
         cdef char** copies
@@ -204,7 +207,7 @@ cdef class Rows:
         return values
 
     def origin(self, Py_ssize_t row):
-        """What was passed to `extend` with this row."""
+        """Return the `origin` that was passed to `extend` with this row."""
         cdef const uint8_t[::1] data
         self.check(row, row + 1, 0)
         for data, origin in self.pages:

@@ -12,7 +12,7 @@ from fields cimport (
 
 
 cdef inline Status measure(const Field* field, Cursor cell, Py_ssize_t* count) noexcept nogil:
-    """How many numbers a list or a blob becomes. The cell is large enough to hold that many."""
+    """Set `count` to the numbers in a list or a blob, checking that the cell can hold them."""
     if is_missing(cell, field.encoding == RAW):
         count[0] = field.fill_count if field.nulls == FILL else 0
         return OK if field.nulls == FILL or field.nulls == EMPTY else IS_NULL

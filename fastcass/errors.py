@@ -1,6 +1,6 @@
-"""Everything fastcass raises, divided by what has to change.
+"""The errors that fastcass raises, divided by what has to change to fix them.
 
-Each error is only a message, so it pickles and crosses process borders whole.
+Each holds only a message, so it can be pickled and sent between processes without loss.
 """
 
 __all__ = [
@@ -19,7 +19,15 @@ __all__ = [
 
 
 class Error(Exception):
-    """The root of every error that fastcass raises."""
+    """The base class of every error that fastcass raises.
+
+    Example:
+        >>> try:
+        ...     fastcass.Table("no_keyspace")
+        ... except fastcass.Error as error:
+        ...     print(type(error).__name__)
+        ConfigError
+    """
 
 
 class ConfigError(Error, ValueError):
@@ -51,7 +59,7 @@ class RankError(Error):
 
 
 class StoppedError(Error):
-    """The epoch was cut short on this side: closed, interrupted or timed out."""
+    """The client ended the epoch early: it was closed, interrupted or timed out."""
 
 
 class LocalServerError(Error):

@@ -1,4 +1,4 @@
-"""Exact resume under Lightning."""
+"""Exact resume under Lightning. The private names of its training loop are all in this file."""
 
 from typing import Any
 
@@ -16,11 +16,23 @@ _COUNTERS = ("ready", "started", "processed", "completed")
 
 
 class Checkpointing(Callback):
-    """Makes a run that resumes from any checkpoint go on with the first batch not trained on.
+    """A callback that makes a resumed run continue with the first batch not yet trained on.
 
-    Lightning reads a batch ahead, and on resuming it guesses from its counters where it stopped.
-    Around the end of an epoch that guess goes wrong, above all without a length. So each checkpoint
-    is brought into one of two plain forms: inside an epoch, or before one.
+    Lightning reads one batch ahead, and on resuming it guesses from its counters where it stopped.
+    Near the end of an epoch that guess is wrong, especially if the loader has no length. So this
+    rewrites each checkpoint into one of two unambiguous forms: inside an epoch, or before one.
+
+    Example:
+        >>> from fastcass.lightning import Checkpointing
+        >>> from fastcass.torch import DataLoader
+        >>> options = dict(logger=False, enable_progress_bar=False, enable_model_summary=False)
+        >>> trainer = lightning.Trainer(max_steps=3, callbacks=[Checkpointing()], **options)
+        >>> trainer.fit(model, DataLoader(table, 100, shuffle=True))
+        >>> trainer.save_checkpoint("step-3.ckpt")
+        >>> trainer = lightning.Trainer(max_epochs=1, callbacks=[Checkpointing()], **options)
+        >>> trainer.fit(model, DataLoader(table, 100, shuffle=True), ckpt_path="step-3.ckpt")
+        >>> trainer.global_step  # 600 rows are 6 batches, and none was repeated or skipped.
+        6
     """
 
     def __init__(self) -> None:
@@ -68,10 +80,10 @@ class Checkpointing(Callback):
 
 
 def _unloaded_states(trainer: Trainer) -> list[dict[str, Any]]:
-    """The checkpoint's states for the loader, if Lightning has not passed them on.
+    """Return the checkpoint's loader states that Lightning has not yet passed to the loader.
 
-    It does that only as it opens the loader. `estimated_stepping_batches` makes it open the loader
-    early, before it has restored the checkpoint.
+    Lightning passes them on only when it opens the loader. `estimated_stepping_batches` makes it
+    open the loader early, before it has restored the checkpoint.
     """
     loop = trainer.fit_loop
     return loop._combined_loader_states_to_load if loop.restarting else []
@@ -94,6 +106,7 @@ def _loader_of(trainer: Trainer) -> DataLoader:
 
 
 def _stand_before_epoch(loop: dict[str, Any], epoch: int) -> None:
+    """Rewrite the counters in `loop` so that a resume starts at the beginning of `epoch`."""
     for scope in ("total", "current"):
         loop["epoch_progress"][scope] = dict.fromkeys(_COUNTERS, epoch)
     batches = loop["epoch_loop.batch_progress"]
@@ -104,13 +117,15 @@ def _stand_before_epoch(loop: dict[str, Any], epoch: int) -> None:
     )
     batches["total"] = dict.fromkeys(_COUNTERS, total["processed"])
     batches["current"], batches["is_last_batch"] = dict.fromkeys(_COUNTERS, 0), False
-    loop["state_dict"].pop("combined_loader", None)  # The epoch's number is all that it takes.
+    loop["state_dict"].pop("combined_loader", None)  # The loader needs only the epoch's number.
 
 
 def _stand_inside_epoch(loop: dict[str, Any], epoch: int) -> None:
+    """Rewrite the counters in `loop` so that a resume continues `epoch` after its last step."""
     for scope in ("total", "current"):
         loop["epoch_progress"][scope].update(
             ready=epoch + 1, started=epoch + 1, processed=epoch, completed=epoch
         )
         batches = loop["epoch_loop.batch_progress"][scope]
-        batches["ready"] = batches["started"] = batches["processed"]  # A failed one comes again.
+        # A batch that was started and failed is trained on again.
+        batches["ready"] = batches["started"] = batches["processed"]

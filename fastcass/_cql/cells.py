@@ -1,7 +1,7 @@
 """The framing of collections, tuples and vectors inside a cell.
 
-The driver's codecs take a length that runs past the end for a shorter value, so a cell is checked
-here before they see it. The work is linear in the cell.
+The driver's codecs silently return a shorter value when a length runs past the end of a cell, so a
+cell is checked here before they see it. The work is linear in the size of the cell.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from fastcass._cql.wire import Reader
 
 
 def count_values(cql_type: CqlType, data: memoryview) -> int:
-    """How many Python values the cell becomes. Raises unless its parts fill it exactly."""
+    """Return how many Python values the cell decodes to. Raise unless its parts fill it exactly."""
     members = cql_type.members
     if not members or not data:
         return 1

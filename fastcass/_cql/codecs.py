@@ -1,7 +1,7 @@
-"""cassandra-driver's codec for each type.
+"""cassandra-driver's codec for each type. The driver's private `_items` is used only here.
 
-Those of containers are made here, and stay out of the driver's registries: an entry there would
-replace the one that the user's own session relies on.
+The codecs of containers are built here, and kept out of the driver's registries: an entry there
+would replace the one that the user's own session relies on.
 """
 
 import copyreg
@@ -21,7 +21,7 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class _Timestamp(cqltypes.DateType):  # type: ignore[misc]
-    """The driver's goes by way of a float, which is some microseconds off far from 1970."""
+    """An exact timestamp codec. The driver's goes through a float, and is inexact far from 1970."""
 
     @staticmethod
     def deserialize(data: bytes, version: int) -> datetime.datetime:
@@ -29,7 +29,7 @@ class _Timestamp(cqltypes.DateType):  # type: ignore[misc]
 
 
 class _ContainerCodec(cqltypes.CassandraTypeType):  # type: ignore[misc]
-    """A metaclass. The driver's maps hold their key's codec, so a codec has to pickle."""
+    """The metaclass of our codecs. They must pickle, because the driver's maps hold one."""
 
     cql_type: CqlType
 
@@ -71,27 +71,30 @@ def pairs_of(mapping: Any) -> list[Any]:
 
 
 def _read_vector(codec: Any, data: bytes, version: int) -> list[Any]:
-    """The driver's own copies the rest of the cell for each element."""
+    """Decode a vector in linear time. The driver copies the rest of the cell for each element."""
     elements = vector_elements(codec.cql_type, data)
     return [codec.subtype.from_binary(bytes(element), version) for element in elements]
 
 
 def _sorted_set(elements: list[Any]) -> Any:
-    """The driver inserts one by one, which is quadratic unless the elements come in order."""
+    """Build a `SortedSet` with one sort.
+
+    The driver inserts elements one by one, which is quadratic unless they come in order.
+    """
     if len(elements) <= _SMALL_SET:
         return util.SortedSet(elements)
     found = util.SortedSet()
     try:
         found._items = sorted(elements)
-    except TypeError:  # Python cannot order maps, for one. They keep the server's order.
+    except TypeError:  # Some elements, such as maps, have no order in Python. Keep the server's.
         found._items = elements
-    # That name is private. Should the driver change it, be slow rather than wrong.
+    # `_items` is private. If the driver renames it, fall back to the slow way.
     return found if len(found) == len(elements) else util.SortedSet(elements)
 
 
 @lru_cache(maxsize=1024)
 def _record_class(name: str, fields: tuple[str, ...]) -> Any:
-    """A named tuple that pickles, or None where Python has no such name."""
+    """Return a named tuple class that pickles, or None if `name` is not valid in Python."""
     try:
         made = namedtuple(name, fields, rename=True)  # type: ignore[misc]
     except (ValueError, SyntaxError):

@@ -1,4 +1,4 @@
-"""Just enough reading of a user's `where` to keep it safe, and to find the keys that it names."""
+"""A minimal parser of the user's `where`, to check that it is safe and find the keys it names."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from cassandra.metadata import is_valid_name
 from fastcass._cql.statements import NAME, unquote
 from fastcass.errors import ConfigError
 
+# Strings, quoted names and comments: text whose content is not CQL syntax.
 _OPAQUE = re.compile(
     r"""'(?:[^']|'')*'|\$\$.*?\$\$|"(?:[^"]|"")*"|/\*.*?\*/|(?:--|//)[^\n\r]*""", re.DOTALL
 )
@@ -30,7 +31,7 @@ _NOT_IN_WHERE = {
 
 
 class Choice(NamedTuple):
-    """A relation that lets a column be one of some terms."""
+    """A relation of the form `column = term` or `column IN (terms)`."""
 
     column: str
     terms: tuple[str, ...]
@@ -38,7 +39,7 @@ class Choice(NamedTuple):
 
 
 def clean_where(where: str) -> str:
-    """The user's condition without comments, refused if it could change what a slice holds."""
+    """Return `where` without comments. Raise if it could change which rows a slice covers."""
     text = _OPAQUE.sub(lambda match: " " if match[0][0] in "-/" else match[0], where)
     text = re.sub(r"^\s*where\b|;\s*$", "", text, flags=re.IGNORECASE).strip()
     for pattern, reason in _NOT_IN_WHERE.items():
@@ -48,6 +49,7 @@ def clean_where(where: str) -> str:
 
 
 def relations(where: str) -> list[str]:
+    """Split `where` at each AND that is outside brackets and quotes."""
     return list(_split(where, r"\band\b"))
 
 
@@ -61,12 +63,13 @@ def quoted_with_spaces(where: str) -> list[str]:
 
 
 def wrongly_bare(where: str, columns: Iterable[str]) -> list[str]:
-    """The columns that `where` seems to name without the quotes that they need."""
+    """Return the columns that need double quotes, and that `where` seems to name without them."""
     words = set(re.findall(r"\w+", _masked(where).lower()))
     return [name for name in columns if name.lower() in words and not is_valid_name(name)]
 
 
 def choice_in(relation: str) -> Choice | None:
+    """Parse `relation`, or return None if its operator is neither = nor IN."""
     match = re.fullmatch(rf"{NAME}(=|\bin\b)\s*(.*)", relation, re.IGNORECASE | re.DOTALL)
     if not match:
         return None
@@ -77,11 +80,12 @@ def choice_in(relation: str) -> Choice | None:
 
 
 def _masked(text: str) -> str:
-    """Of the same length, with nothing left of strings and quoted names."""
+    """Return `text` with each character of its strings, quoted names and comments as "#"."""
     return _OPAQUE.sub(lambda match: "#" * len(match[0]), text)
 
 
 def _split(text: str, separator: str) -> Iterator[str]:
+    """Split `text` at the pattern `separator`, wherever that is outside brackets and quotes."""
     start = depth = 0
     for mark in re.finditer(rf"([(\[{{])|([)\]}}])|{separator}", _masked(text), re.IGNORECASE):
         depth += bool(mark[1]) - bool(mark[2])

@@ -1,4 +1,4 @@
-"""The values of NumPy, pandas, Arrow and torch, as plain Python values and NumPy arrays.
+"""Converts values of NumPy, pandas, Arrow and torch to plain Python values and NumPy arrays.
 
 They are recognised by their methods, so that only NumPy has to be imported.
 """
@@ -69,14 +69,20 @@ def is_frame(value: object) -> bool:
 
 
 def _from_series(series: Any) -> Any:
-    """NumPy would turn integers with a null among them into floats."""
+    """Return a Series as an array if it has a NumPy dtype, and otherwise as a list.
+
+    NumPy would turn nullable integers with a null among them into floats.
+    """
     if isinstance(getattr(series, "dtype", None), np.dtype):
         return np.array(series)
     return series.tolist() if hasattr(series, "tolist") else list(series)
 
 
 def _from_arrow(array: Any) -> Any:
-    """Python's own dates and times hold fewer years and digits than Arrow's."""
+    """Return an Arrow array as a list, or as a NumPy array if it holds times and no nulls.
+
+    Python's own dates and times hold fewer years and digits than Arrow's.
+    """
     if array.null_count or not str(array.type).startswith(("timestamp", "date", "time64[ns]")):
         return array.to_pylist()
     return np.asarray(array.cast("int64") if str(array.type) == "time64[ns]" else array)

@@ -17,7 +17,7 @@ _REQUEST_VERSION, _REPLY_VERSION = 0x04, 0x84
 _COMPRESSED, _TRACED, _HAS_PAYLOAD, _HAS_WARNINGS = 0x01, 0x02, 0x04, 0x08
 
 MAX_FRAME_BYTES = 256 << 20  # The protocol's own limit. It holds after decompression too.
-_MAX_LZ4_GAIN = 256
+_MAX_LZ4_RATIO = 256
 
 # A RESULT of the kind Void, with no flags: the usual reply to a write, and the shortest there is.
 _ACKNOWLEDGEMENT = struct.Struct(">2xh9x")
@@ -54,7 +54,7 @@ class Request(NamedTuple):
     body: bytes
 
 
-# A request's opcode and the parts of its body, which are copied only once, into the frame.
+# A request as its opcode and the parts of its body. The parts are copied only once, into the frame.
 Scattered = tuple[Opcode, Sequence[bytes]]
 
 
@@ -81,7 +81,7 @@ def encode_frames(requests: Iterable[Scattered], streams: Iterable[int]) -> byte
 
 
 def acknowledged_streams(data: memoryview) -> list[int]:
-    """The streams of the bare acknowledgements with which `data` starts."""
+    """Return the stream ids of the run of bare acknowledgements at the start of `data`."""
     run = _ACKNOWLEDGEMENTS.match(data)
     return [stream for (stream,) in _ACKNOWLEDGEMENT.iter_unpack(run[0] if run else b"")]
 
@@ -96,7 +96,11 @@ def parse_header(data: bytes | bytearray | memoryview, offset: int = 0) -> Heade
 
 
 def open_reply(header: Header, body: memoryview, max_bytes: int = MAX_FRAME_BYTES) -> Reply:
-    """Step over the prefixes, which do not come in the order of their flags."""
+    """Decompress a frame's body, and read the prefixes that come before its message.
+
+    The prefixes are the tracing id, the warnings and the custom payload. That is not the order of
+    their flag bits.
+    """
     message = Reader(_decompress(body, max_bytes) if header.flags & _COMPRESSED else body)
     warnings = []
     if header.flags & _TRACED:
@@ -112,7 +116,7 @@ def open_reply(header: Header, body: memoryview, max_bytes: int = MAX_FRAME_BYTE
 
 def _decompress(body: memoryview, max_bytes: int) -> memoryview:
     size = Reader(body).count()
-    if size > _MAX_LZ4_GAIN * len(body):
+    if size > _MAX_LZ4_RATIO * len(body):
         raise malformed(f"{len(body)} bytes of LZ4 cannot hold {size}")
     if size > max_bytes:
         raise ReplyTooLargeError(size, max_bytes)
@@ -122,4 +126,5 @@ def _decompress(body: memoryview, max_bytes: int) -> memoryview:
         plain = None
     if plain is None or len(plain) != size:
         raise malformed("its LZ4 block is damaged")
-    return np.frombuffer(plain, np.uint8).data  # The queue watches a page through a weak reference.
+    # The queue tracks a page through a weak reference, which an array allows and `bytes` does not.
+    return np.frombuffer(plain, np.uint8).data

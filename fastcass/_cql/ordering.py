@@ -18,7 +18,7 @@ _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 
 
 def has_equal_spellings(cql_type: CqlType) -> bool:
-    """Return whether two of the cells that fastcass makes of the type can compare as equal."""
+    """Return whether fastcass can encode values of the type as different bytes that are equal."""
     return bool(cql_type.members) or cql_type.kind in ("decimal", "float", "double")
 
 
@@ -29,7 +29,7 @@ def sort_key(cql_type: CqlType, data: bytes | None) -> SortKey:
     if not cql_type.members:
         return _VALUE, _scalar_key(cql_type.kind, data)
     keys = list(map(sort_key, cycle(cql_type.members), member_cells(cql_type, data)))
-    while keys and keys[-1] == (_NULL,):  # A tuple that stops early is null in the rest.
+    while keys and keys[-1] == (_NULL,):  # A short tuple equals one with trailing nulls.
         keys.pop()
     return _VALUE, *keys
 

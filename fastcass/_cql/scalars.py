@@ -1,9 +1,9 @@
-"""From a Python value to the bytes of a scalar CQL type.
+"""Serializes a Python value to the bytes of a scalar CQL type.
 
-Each function takes the forms in which a read gives the type, beside those that cassandra-driver
-takes. It raises for a null, and for a value that it would have to change. There are two
-exceptions: floats round to the nearest, and without `exact` a time is cut to the type's unit, so
-that a filter can compare a `timestamp` with `datetime.now()`.
+Each serializer accepts what cassandra-driver accepts, and also every form in which fastcass reads
+the type. It raises for a null, and for a value that it would have to change. There are two
+exceptions: floats round to the nearest, and without `exact` a time is truncated to the type's unit,
+so that a filter can compare a `timestamp` with `datetime.now()`.
 """
 
 import datetime
@@ -46,7 +46,7 @@ def scalar_serializer(kind: str, *, exact: bool) -> Serializer:
     def serialize(value: Any) -> bytes:
         try:
             return convert(value)
-        except TypeError:  # Only a value that is not Python's own pays for its conversion.
+        except TypeError:  # Convert only after a failure, so that plain values stay fast.
             return convert(plain(value))
 
     return serialize
@@ -79,7 +79,7 @@ def _varint(value: Any) -> bytes:
 
 
 def _as_decimal(value: Any) -> Decimal:
-    """A float means the digits that it prints as: 19.99, and not 19.98999999999999843..."""
+    """Convert to a Decimal. A float gives the digits it prints as: 19.99, not 19.989999999..."""
     if isinstance(value, float | np.floating):
         printed, held = Decimal(str(value)), Decimal(float(value))
         return held if held == printed else printed  # 5.0 is 5, with no digit after the point.
@@ -155,7 +155,7 @@ def _inet(value: Any) -> bytes:
 
 
 def _ticks(value: Any, dtype: str, unit: str, *, exact: bool) -> int:
-    """Count the units of `dtype` in a time of NumPy or pandas."""
+    """Return a NumPy or pandas time as an integer in the unit of `dtype`."""
     if is_null(value):
         raise ValueError("it is null")
     given = value.to_numpy() if hasattr(value, "to_numpy") else value
@@ -184,7 +184,11 @@ def _timestamp(value: Any, *, exact: bool) -> bytes:
 
 
 def _date(value: Any, *, exact: bool) -> bytes:
-    """A number counts days since 1970, as in a tensor. The driver's zero is elsewhere."""
+    """Serialize a date.
+
+    A number means days since 1970, as in a tensor. The driver would take it as the stored number,
+    in which 1970 is 2**31.
+    """
     if isinstance(value, datetime.datetime) and not is_null(value):
         value = value.replace(tzinfo=None)  # It means the day in its own zone.
         value = value if hasattr(value, "to_numpy") else np.datetime64(value)

@@ -1,4 +1,4 @@
-"""From a Python value to the bytes of any CQL type.
+"""Serializes a Python value to the bytes of any CQL type.
 
 The driver's codecs iterate whatever they are given, so they would store the keys of a dict as a
 tuple. Here each container checks the form of its value, and hands the parts to its members.
@@ -27,9 +27,9 @@ _pack_length = struct.Struct(">i").pack
 
 @lru_cache(maxsize=1024)
 def serializer(cql_type: CqlType, *, exact: bool) -> Serializer:
-    """Return the function that makes a cell of a value. It raises whatever the value's methods do.
+    """Return the function that turns a value into a cell. It may raise any exception.
 
-    `exact` is for a value that will be stored. Without it, a time is cut to the type's unit.
+    `exact` is for a value that will be stored. Without it, a time is truncated to the type's unit.
     """
     if not cql_type.members:
         return scalar_serializer(cql_type.kind, exact=exact)
@@ -66,8 +66,9 @@ def _record(record: CqlType, exact: bool, value: Any) -> bytes:
 def _list(collection: CqlType, exact: bool, value: Any) -> bytes:
     (member,) = collection.members
     cells = _cells(member, exact, elements_of(value))
-    # The server does not sort a set inside a tuple, so another order would be another key. And
-    # Python orders a set of strings anew in each process, which would change a filter's digest.
+    # Sort a Python set, for two reasons. The server does not sort a set inside a tuple, so another
+    # order would be another key. And Python orders a set of strings differently in each process,
+    # which would change a filter's digest.
     if isinstance(value, _UNORDERED) and (collection.kind == "set" or member.kind in _STRINGS):
         cells.sort(key=None if member.kind in _STRINGS else partial(sort_key, member))
     return _pack_length(len(cells)) + _framed(cells)
@@ -99,10 +100,11 @@ def _vector(vector: CqlType, exact: bool, value: Any) -> bytes:
 
 
 def _cells(member: CqlType, exact: bool, elements: Sequence[Any]) -> list[bytes]:
-    """Only a tuple or a user type can hold a null.
+    """Serialize the elements of a collection or vector, and raise if one is null.
 
-    The driver sends a null element as a cell of no bytes. That is "" in a list of text, and in a
-    list of numbers it makes the server fail, or store a value that the driver cannot read.
+    Only a tuple or a user type can hold a null. The driver sends a null element as an empty cell.
+    That is "" in a list of text, and in a list of numbers it makes the server fail, or store a
+    value that the driver cannot read.
     """
     try:
         return list(map(serializer(member, exact=exact), elements))
@@ -114,7 +116,7 @@ def _cells(member: CqlType, exact: bool, elements: Sequence[Any]) -> list[bytes]
 
 
 def _or_null(member: CqlType, exact: bool, value: Any) -> bytes | None:
-    """A NaN is a null only where the type refuses it."""
+    """Serialize `value`, or return None for a null. NaN is a null only if the type refuses it."""
     try:
         return None if value is None else serializer(member, exact=exact)(value)
     except Exception as error:
@@ -126,6 +128,7 @@ def _or_null(member: CqlType, exact: bool, value: Any) -> bytes | None:
 
 
 def _framed(cells: list[bytes]) -> bytes:
+    """Join `cells`, with a four-byte length before each."""
     parts = [b""] * (2 * len(cells))
     parts[0::2] = map(_pack_length, map(len, cells))
     parts[1::2] = cells

@@ -49,7 +49,7 @@ def select(
     allow_filtering: bool = False,
     bypass_cache: bool = False,
 ) -> str:
-    """`selectors` and `conditions` are CQL already. Only ScyllaDB knows `bypass_cache`."""
+    """Return a SELECT. `selectors` and `conditions` are CQL. Only ScyllaDB has `bypass_cache`."""
     return (
         f"SELECT {'DISTINCT ' if distinct else ''}{', '.join(selectors)} "
         f"FROM {table.quoted} WHERE {' AND '.join(conditions)}"
@@ -84,7 +84,7 @@ def create_table(
 
 
 def _literal(text: str) -> str:
-    """A change of schema takes no bound values."""
+    """Return `text` as a CQL string literal. Schema statements cannot take bound values."""
     return "'" + text.replace("'", "''") + "'"
 
 

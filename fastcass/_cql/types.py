@@ -32,7 +32,8 @@ SCALARS = {
     "duration": (0x15, "DurationType"),
 }
 CONTAINER_CLASSES = {"list": "ListType", "set": "SetType", "map": "MapType", "tuple": "TupleType"}
-# The scalars that a vector holds without a length. The server leaves out several that could be.
+# The scalars that a vector stores without a length before each. Other types of a fixed size, such
+# as smallint, get a length from the server all the same.
 FIXED_WIDTHS = {
     "boolean": 1,
     "int": 4,
@@ -52,7 +53,7 @@ _CONTAINER_BY_CLASS = {java: name for name, java in CONTAINER_CLASSES.items()}
 
 @dataclass(frozen=True)
 class CqlType:
-    """`kind` is a scalar's name, or list, set, map, tuple, vector, udt or custom."""
+    """A CQL type. `kind` is a scalar's name, or list, set, map, tuple, vector, udt or custom."""
 
     kind: str
     members: tuple["CqlType", ...] = ()
@@ -74,6 +75,7 @@ class CqlType:
         return self.field_names or tuple(f"f{place}" for place in range(len(self.members)))
 
     def holds(self, kind: str) -> bool:
+        """Return whether this type, or one nested in it, is of that kind."""
         return self.kind == kind or any(member.holds(kind) for member in self.members)
 
     def __str__(self) -> str:
@@ -114,7 +116,7 @@ def parse_class(text: str, depth: int = 0, wrappers: int = 0) -> CqlType:
         arguments = _split_arguments(tail)
         match java, arguments:
             case "FrozenType" | "ReversedType", [inner]:
-                if wrappers == 2:  # They are no level of the type, so they have their own limit.
+                if wrappers == 2:  # Wrappers add no depth, so they need their own limit.
                     raise ValueError("wrapped again and again")
                 return parse_class(inner, depth, wrappers + 1)
             case "VectorType", [element, dimension] if 0 < int(dimension) < 1 << 31:
@@ -136,7 +138,7 @@ def parse_class(text: str, depth: int = 0, wrappers: int = 0) -> CqlType:
 
 
 def _split_arguments(tail: str) -> list[str]:
-    """Cut `a, b(c, d))` at its outermost commas."""
+    """Split the text after an opening bracket: `a, b(c, d))` gives `a` and `b(c, d)`."""
     arguments, start, depth = [], 0, 0
     for mark in re.finditer(r"[(),]", tail):
         if depth == 0 and mark[0] != "(":

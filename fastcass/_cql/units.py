@@ -1,4 +1,4 @@
-"""The warning about a number that is bound to a time, and seems to be in another unit."""
+"""Warns when a number that is bound to a timestamp or a date seems to be in the wrong unit."""
 
 import numbers
 import warnings
@@ -13,8 +13,8 @@ from fastcass._cql.serializers import fields_of
 from fastcass._cql.types import CqlType
 
 _UNITS = {"timestamp": ("milliseconds", "ms"), "date": ("days", "D")}
-# From the first number up to the second, a value is far more likely to mean the third. For a
-# timestamp these are about the years 1975 to 2100 in the other unit.
+# (low, high, unit): a number from low up to high is far more likely to be meant in that unit. For a
+# timestamp, each range is about the years 1975 to 2100 in that unit.
 _LOOKALIKES = {
     "timestamp": [
         (1e8, 4.1e9, "seconds"),
@@ -26,7 +26,7 @@ _LOOKALIKES = {
 
 
 def warn_of_other_units(marker: ColumnSpec, values: Iterable[Any], argument: str) -> None:
-    """Warn once at most. `values` are known to be valid for the marker's type."""
+    """Warn about the first suspicious number in `values`, which must be valid for the marker."""
     for value in values if _holds_times(marker.type) else ():
         for kind, number in _numbers(marker.type, value):
             for low, high, lookalike in _LOOKALIKES[kind]:

@@ -1,4 +1,4 @@
-"""Single values to and from their bytes."""
+"""Encodes the values of parameters and keys, and decodes single cells."""
 
 import datetime
 import reprlib
@@ -51,7 +51,7 @@ def decode_value(cql_type: CqlType, data: bytes | None) -> Any:
 
 
 def value_decoder(cql_type: CqlType) -> Callable[[bytes | None], Any]:
-    """A function from a cell to the driver's value. It raises `DataError` and nothing else."""
+    """Return a function that decodes a cell as the driver does. It raises only `DataError`."""
     return partial(_decode, cql_type, codec_of(cql_type))
 
 
@@ -94,6 +94,7 @@ def _is_in_list(marker: ColumnSpec) -> bool:
 
 
 def _remedy(marker: ColumnSpec, value: Any, argument: str) -> str:
+    """Return the sentence of advice for a value that could not be encoded."""
     column_type = marker.type
     if _is_in_list(marker):
         try:

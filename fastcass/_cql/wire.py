@@ -3,7 +3,8 @@
 from fastcass.errors import ClusterError
 
 PROTOCOL_VERSION = 4
-MAX_CELL_BYTES = 256 << 20  # Also of one row of an array. MOST_BYTES in csrc/fields.pxd equals it.
+# The limit for a cell, and for one row of an array. It must equal MOST_BYTES in csrc/fields.pxd.
+MAX_CELL_BYTES = 256 << 20
 CELL_LIMIT = f"the limit of {MAX_CELL_BYTES >> 20} MiB"
 
 
@@ -66,7 +67,7 @@ class Reader:
         return count
 
     def unsigned_vint(self) -> int:
-        """Each leading one of the first byte announces one more byte."""
+        """Read a variable-length integer. Each leading 1 bit of its first byte adds one byte."""
         first = self.take(1)[0]
         extra = 8 - (first ^ 0xFF).bit_length()
         return (first & 0xFF >> extra) << 8 * extra | int.from_bytes(self.take(extra))
@@ -78,6 +79,7 @@ class Reader:
         return bytes(self.take(self.short()))
 
     def value(self) -> bytes | None:
+        """Read a four-byte length and that many bytes. A negative length is a null."""
         size = self.int32()
         return None if size < 0 else bytes(self.take(size))
 

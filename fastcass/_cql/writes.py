@@ -6,7 +6,8 @@ from fastcass._cql import wire
 from fastcass._cql.frames import Opcode, Reply, Request, Scattered
 from fastcass._cql.messages import CONSISTENCY_LEVELS, expect
 
-NULL, UNSET = wire.int32(-1), wire.int32(-2)  # A null is a tombstone. An unset value is nothing.
+NULL = wire.int32(-1)  # It writes a tombstone.
+UNSET = wire.int32(-2)  # It leaves the column as it is.
 
 _UNLOGGED, _BY_ID = b"\x01", b"\x01"
 _WITH_VALUES, _WITH_TIMESTAMP = 0x01, 0x20
@@ -23,7 +24,10 @@ def query(text: str) -> Request:
 def mutations(
     statement_id: bytes, groups: Iterable[Group], consistency: str, timestamp: int
 ) -> list[Scattered]:
-    """A request for each group. To the server, a batch within one partition is a single write."""
+    """Return a request for each group: EXECUTE for one row, and an unlogged BATCH for several.
+
+    The server applies a batch within one partition as a single write.
+    """
     statement, level = wire.short_bytes(statement_id), wire.short(CONSISTENCY_LEVELS[consistency])
     when = timestamp.to_bytes(8)
     alone = statement + level + bytes([_WITH_VALUES | _WITH_TIMESTAMP])

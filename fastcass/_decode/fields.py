@@ -1,4 +1,4 @@
-"""What an entry of `columns` becomes: its options and its types give an output and its fields."""
+"""Plans the output of each entry of `columns`, from its options and its columns' types."""
 
 import math
 from collections.abc import Sequence
@@ -30,10 +30,11 @@ class Selected(NamedTuple):
     spec: ColumnSpec
     first_value: bytes | None = None  # Read only where `takes_shape_from_data`.
     can_be_null: bool = True
-    empty_is_null: bool = False  # As in a collection that is not frozen.
+    empty_is_null: bool = False  # True of a non-frozen collection.
 
 
 def takes_shape_from_data(entry: Column | Stack, spec: ColumnSpec) -> bool:
+    """Return whether the entry's shape must be inferred from the column's first value."""
     if isinstance(entry, Stack) or entry.shape is not None or _varies(entry):
         return False
     form = form_of(spec, entry.dtype)
@@ -121,6 +122,7 @@ def _plan_stack(stack: Stack, columns: Sequence[Selected], masked: bool) -> Arra
 
 
 def _counts(field: Field, role: str) -> ArrayOutput:
+    """Return the int64 array of offsets or lengths that goes with the values of `field`."""
     return ArrayOutput("int64", (), (field._replace(role=role),))
 
 
@@ -134,7 +136,7 @@ def _masked(
 def _field(
     column: Selected, form: Form, dtype: str, count: int, fill: bytes | None, nulls: str
 ) -> Field:
-    """`nulls` is the rule that holds unless there is a `fill`."""
+    """Return the decoder's `Field` for a column. `nulls` applies only if `fill` is None."""
     if form.encoding == "raw" or dtype == form.dtype:
         target = "int64" if form.source == "date" else form.source
     elif dtype in NUMBERS:

@@ -12,7 +12,10 @@ from fastcass._util.bfloat16 import to_bfloat16
 def constant_row(
     value: Any, dtype: str, shape: tuple[int, ...], spec: ColumnSpec, option: str = "fill"
 ) -> bytes:
-    """`value` spread over `shape`. A first size of -1 is as many items as `value` has."""
+    """Return the bytes of `value`, broadcast to `shape`.
+
+    If the first size is -1, the row has as many items as `value` has.
+    """
     if spec.type.kind in UUIDS and hasattr(value, "bytes"):
         value = tuple(value.bytes)
     try:

@@ -1,4 +1,4 @@
-"""Which CQL types become arrays, and how their numbers lie in a cell."""
+"""Which CQL types become arrays, and how their numbers are laid out in a cell."""
 
 from typing import NamedTuple
 
@@ -26,16 +26,16 @@ UUIDS = ("uuid", "timeuuid")
 
 
 class Form(NamedTuple):
-    """How a type lies in a cell. `shape` is None where each cell has its own."""
+    """The layout of a type's numbers in a cell. `shape` is None if it varies from cell to cell."""
 
-    encoding: str
-    source: str
-    dtype: str
+    encoding: str  # One of the encodings in csrc/fields.pxd.
+    source: str  # The type of each number on the wire.
+    dtype: str  # The array's default dtype.
     shape: tuple[int, ...] | None
 
 
 def form_of(spec: ColumnSpec, dtype: str | None) -> Form | None:
-    """None for a column that becomes a list of Python values."""
+    """Return the column's form, or None if it becomes a list of Python values."""
     kind = spec.type.kind
     if kind == "blob" and dtype is not None:
         stored = storage_dtype(dtype)

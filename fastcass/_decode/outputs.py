@@ -10,7 +10,7 @@ from fastcass._util.containers import Masked, Padded, Ragged
 
 
 class Field(NamedTuple):
-    """One column's way into an array. `csrc/fields.pxd` describes the members."""
+    """How the decoder writes one column into an array. `csrc/fields.pxd` describes the members."""
 
     column: int
     encoding: str
@@ -48,7 +48,7 @@ class ListOutput(NamedTuple):
 
 
 class PairOutput(NamedTuple):
-    """Values, and the array that describes them."""
+    """The values of a `Ragged`, `Padded` or `Masked`, and their offsets, lengths or mask."""
 
     container: type[Ragged | Padded | Masked]
     values: "ArrayOutput | PairOutput"
@@ -59,10 +59,12 @@ Output = ArrayOutput | ListOutput | PairOutput
 
 
 def leaves(output: Output) -> list[ArrayOutput | ListOutput]:
+    """Return the arrays and lists of `output`, with values before the array that describes them."""
     if isinstance(output, PairOutput):
         return [*leaves(output.values), output.description]
     return [output]
 
 
 def storage_dtype(dtype: str) -> np.dtype[Any]:
+    """Return the NumPy dtype that holds `dtype`. bfloat16 is held as uint16."""
     return np.dtype("uint16" if dtype == "bfloat16" else dtype)

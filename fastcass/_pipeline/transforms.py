@@ -1,4 +1,4 @@
-"""The user's own steps between a decoded batch and its delivery."""
+"""Applies the user's transforms to decoded batches, and collates samples."""
 
 import random
 import sys
@@ -32,7 +32,7 @@ _GENERATORS_TIMEOUT_SECONDS = 60
 
 @dataclass(frozen=True)
 class Transforms:
-    """`transform` for each sample, then `collate_fn`, then `batch_transform`."""
+    """The user's steps, in order: `transform` on each sample, `collate_fn`, `batch_transform`."""
 
     transform: Function | None = None
     collate_fn: Function | None = None
@@ -47,9 +47,9 @@ class Transforms:
         )
 
     def __call__(self, samples: Any, cells: Container[int] = ()) -> Any:
-        """As torch calls a `collate_fn`: with a list of samples, or with one if not `batched`.
+        """Apply all steps to a list of samples, or to one sample if not `batched`.
 
-        `cells` has the ids of the columns' own values, as `collate` takes them.
+        That is how torch calls a `collate_fn`. See `collate` for `cells`.
         """
         batch = samples
         if self.transform is not None:
@@ -63,6 +63,7 @@ class Transforms:
         return self._finished(batch)
 
     def apply(self, batch: Any, seed: int) -> Any:
+        """Apply all steps to a decoded batch, with the global random generators seeded."""
         with _generators_held(), _seeded(seed):
             if self.transform is None and self.collate_fn is None:
                 return self._finished(batch)
@@ -76,7 +77,10 @@ class Transforms:
             yield step, self.apply(batch, seed)
 
     def _transformed(self, samples: Sequence[Any]) -> list[Any]:
-        """None is a result only where it may be a null, or where a `collate_fn` can drop it."""
+        """Apply `transform` to each sample.
+
+        It may return None only for a sample that holds a null, or if a `collate_fn` can drop it.
+        """
         assert self.transform is not None
         results = [self.transform(sample) for sample in samples]
         if self.collate_fn is None:
@@ -101,13 +105,14 @@ class Chain:
 
 
 def chained(first: Function | None, second: Function | None) -> Function | None:
+    """Return a picklable function that applies `first` and then `second`. Either may be None."""
     if first is None or second is None:
         return second if first is None else first
     return Chain(first, second)
 
 
 def samples_of(batch: Any) -> list[Any]:
-    """The rows of a decoded batch, each as a loader without a batch size gives it."""
+    """Split a decoded batch into its rows, each as a loader without a batch size gives it."""
     if isinstance(batch, Ragged):
         return [batch.values[start:stop] for start, stop in pairwise(batch.offsets.tolist())]
     if isinstance(batch, dict | tuple):
@@ -122,12 +127,14 @@ def collate(
     cells: Container[int] | None = (),
     outermost: bool = True,
 ) -> Any:
-    """Arrays and numbers are stacked, in the samples' own structure. The rest becomes lists.
+    """Combine samples into a batch of the same structure.
 
-    A column's own value is never taken apart, since a null in its place could not be, and batches
-    would then differ in structure. A user type or a map is known by its class. A tuple or a list
-    looks like one that a transform has made, so `cells` has the ids of those from columns.
-    With None for `cells`, such values are taken apart like any others.
+    Arrays and numbers are stacked, and all other values become lists.
+
+    A cell (the value of one column) is never taken apart. A null in its place could not be, so
+    batches would differ in structure. A user type or a map is recognised by its class. A tuple or a
+    list looks like one that a transform has made, so `cells` has the ids of those that came from
+    columns. If `cells` is None, cells are taken apart like any other value.
     """
     first = samples[0]
     if (
@@ -148,7 +155,7 @@ def collate(
 
 
 def _containers_in(batch: Any) -> Iterator[Any]:
-    """The tuples, lists and dicts that are values in a decoded batch, and those inside them."""
+    """Yield the tuples, lists and dicts that are cells of a decoded batch, or inside its cells."""
     if isinstance(batch, dict | tuple):
         for part in children(batch):
             yield from _containers_in(part)
@@ -182,7 +189,10 @@ def _are_cells(samples: Sequence[Any], cells: Container[int]) -> bool:
 
 
 def _is_record(sample: object, outermost: bool) -> bool:
-    """Other lists and mappings are values, as a column of that type gives them."""
+    """Return whether `sample` is a structure, to be collated field by field.
+
+    Other lists and mappings are single values, like those of a list or map column.
+    """
     if isinstance(sample, Mapping):
         return isinstance(sample, dict) or outermost or any(map(_is_array, sample.values()))
     if isinstance(sample, list):
@@ -207,9 +217,10 @@ def _check_alike(forms: set[Any]) -> None:
 
 @contextmanager
 def _generators_held() -> Iterator[None]:
-    """The global generators are one for all threads, so the transforms of a process take turns.
+    """Hold the lock on the global random generators, which all threads of a process share.
 
-    The timeout frees a transform that waits for a loader on another thread, which waits for it.
+    The timeout breaks a deadlock: a transform may wait for a loader on another thread, whose own
+    transform waits for this lock.
     """
     lock = _generators_lock.current
     is_held = lock.acquire(timeout=_GENERATORS_TIMEOUT_SECONDS)
@@ -229,13 +240,14 @@ def _generators_held() -> Iterator[None]:
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, and put them back: the training's own draws must not change."""
+    """Seed the global generators, and restore them so that the training's draws do not change."""
     torch = sys.modules.get("torch")  # A transform that draws from it has loaded it.
     generator = torch and torch.default_generator
     states = random.getstate(), np.random.get_state(legacy=False)
     torch_state = generator and generator.get_state()
     random.seed(seed)
-    np.random.seed([*divmod(seed, 1 << 32), 1])  # Both are Mersenne twisters: keep them apart.
+    # Both are Mersenne twisters. The extra 1 keeps NumPy's sequence from repeating Python's.
+    np.random.seed([*divmod(seed, 1 << 32), 1])
     if generator:
         generator.manual_seed(seed)
     try:

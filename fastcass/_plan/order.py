@@ -13,7 +13,7 @@ _ROUNDS = 8
 
 
 def mix(*numbers: int) -> int:
-    """64 well-stirred bits from any integers, by SplitMix64's finalizer."""
+    """Hash any integers to 64 bits, with SplitMix64's finalizer."""
     bits = 0
     for number in numbers:
         bits = (bits + _GOLDEN + number) & _MASK
@@ -23,14 +23,16 @@ def mix(*numbers: int) -> int:
     return bits
 
 
-# A permutation of n elements asks 8n times for the same 8 * sqrt(n) results. This covers n = 4096.
+# Permuting n elements makes 8n calls with only 8 * sqrt(n) different arguments. 512 entries are
+# enough for n = 4096.
 _round_bits = lru_cache(maxsize=512)(mix)
 
 
 def permuted(index: int, count: int, seed: int) -> int:
-    """The element at `index` of a permutation of `range(count)`, without building the rest.
+    """Return the element at `index` of a permutation of `range(count)`, without building it.
 
-    A Feistel network permutes the next power of four, and is applied until it lands in range.
+    A Feistel network permutes the numbers below the next power of four. It is applied again until
+    the result is below `count` (cycle walking).
     """
     half = ((count - 1).bit_length() + 1) // 2
     mask = (1 << half) - 1
@@ -44,11 +46,18 @@ def permuted(index: int, count: int, seed: int) -> int:
 
 
 def step_seeds(place: tuple[int, ...], first_step: int) -> Iterator[int]:
-    """A seed for each step's transforms. It does not depend on where the epoch was resumed."""
+    """Return a seed for the transforms of each step, from `first_step` on.
+
+    A step's seed does not depend on where the epoch was resumed.
+    """
     base = mix(*place, _GOLDEN)
     return (mix(base, step) for step in itertools.count(first_step))
 
 
 def spread(turn: int, count: int) -> int:
-    """A number below `count`. Successive turns fall into the widest gaps that earlier ones left."""
+    """Return a number below `count`, such that successive turns are spread out evenly.
+
+    Each falls into one of the widest gaps that the earlier ones left. With a count of 100, turns 0
+    to 3 give 0, 61, 23 and 85.
+    """
     return (turn * _GOLDEN & _MASK) * count >> 64

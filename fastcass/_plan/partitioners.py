@@ -13,7 +13,7 @@ class Partitioner(ABC):
 
     @abstractmethod
     def encode(self, token: int) -> bytes:
-        """As a bound value."""
+        """Return the bytes that bind `token` to a marker."""
 
     @abstractmethod
     def token_of(self, key: bytes) -> int: ...
@@ -22,7 +22,7 @@ class Partitioner(ABC):
         return int.from_bytes(data, signed=True)
 
     def parse(self, text: str) -> int:
-        """From the system tables."""
+        """Parse a token as the system tables spell it."""
         return int(text)
 
 
@@ -47,17 +47,20 @@ class Random(Partitioner):
 
 
 class ByteOrdered(Partitioner):
-    """Tokens are the keys themselves, and have no maximum. Borders are 8-byte prefixes."""
+    """The partitioner whose tokens are the keys themselves, and so have no maximum.
+
+    We cut the ring only at 8-byte prefixes, which we hold as integers.
+    """
 
     ring = TokenRange(0, 2**64)
     is_uniform = False
 
     def encode(self, token: int) -> bytes:
-        """The empty token stands for both ends of the ring."""
+        """Return the 8-byte prefix, or the empty token for either end of the ring."""
         return b"" if token in self.ring else token.to_bytes(8)
 
     def token_of(self, key: bytes) -> int:
-        """The first border that is not before `key`."""
+        """Return the first 8-byte prefix that does not sort before `key`."""
         return max(1, int.from_bytes(key[:8].ljust(8, b"\0")) + (len(key) > 8))
 
     def decode(self, data: bytes) -> int:

@@ -29,6 +29,7 @@ class Arc:
         return sum(end - start for start, end in self.ranges)
 
     def between(self, low: int, high: int) -> "Arc":
+        """Return the part of the arc from `low` to `high` tokens after its start."""
         ranges = []
         for start, end in self.ranges:
             piece = TokenRange(max(start, start + low), min(end, start + high))
@@ -38,14 +39,17 @@ class Arc:
         return Arc(tuple(ranges))
 
     def part(self, index: int, count: int) -> "Arc":
-        """One of `count` equal parts. They nest: part i of n is parts i*k to i*k+k-1 of n*k."""
+        """Return one of `count` equal parts.
+
+        Parts nest: part i of n is parts i*k to i*k+k-1 of n*k. So part 1 of 2 is parts 3 to 5 of 6.
+        """
         size = self.size
         return self.between(size * index // count, size * (index + 1) // count)
 
     def growing_ranges(self) -> Iterator[TokenRange]:
-        """The arc from its start, for a sample: first a 64th, then up to an 8th, a half and all.
+        """Yield the arc in growing pieces, which end at 1/64, 1/8, 1/2 and all of it.
 
-        Each request then reaches further only because those before it have found few rows.
+        This is for sampling: a request covers a wide range only if those before it found few rows.
         """
         size = self.size
         for start, end in pairwise([0, size // 64, size // 8, size // 2, size]):

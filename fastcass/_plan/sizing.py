@@ -1,4 +1,4 @@
-"""How finely to cut a shard, and how much of it to shuffle at once, from a probe of the table."""
+"""Chooses a shard's number of slices and the size of its shuffle windows, from a probe."""
 
 import math
 from fractions import Fraction
@@ -8,26 +8,30 @@ _SLICE_BYTES = 4 << 20  # About one page: small slices keep the ordered queue sh
 _MIN_ROWS = 16  # Below this, the server spends more on the query than on its rows.
 _MAX_PARTITIONS = 16384  # The server reads whole rows, however little of them is selected.
 
-# Where slices would still have this many rows, there are enough of them to read concurrently, or
-# to make one epoch's order unlike the next.
+# As long as each slice keeps _CHEAP_ROWS rows, make enough slices to read concurrently or, for a
+# shuffle, to make one epoch's order unlike the next.
 _CHEAP_ROWS = 256
 _SLICES_TO_READ, _SLICES_TO_SHUFFLE = 16, 256
 
-# A batch of 256 from a window of this many partitions holds over 90% as many different ones as a
-# batch from the whole table.
+# A batch of 256 rows from a window of this many partitions holds over 90% as many different
+# partitions as a batch from the whole table.
 _WINDOW_PARTITIONS = 1536
 _WINDOW_SLICES, _WINDOW_BYTES = 32, 4 << 20
 INDEX_BYTES = 16  # For each row of a window, as csrc/rows.pxi counts them.
 
 
 class Density(NamedTuple):
-    """What the probe found. Powers of two, so that a few writes rarely change a plan."""
+    """A table's size, as the probe estimated it.
+
+    The figures are rounded to powers of two, so that a few writes rarely change a plan.
+    """
 
     partitions: int
     rows_per_partition: int
     row_bytes: int
-    # Set where one outlier, a very wide partition or a very large row, has inflated the figures.
-    # Shuffled orders were released with those, so only plans that keep their order may use this.
+    # The figures without one outlier that has inflated them: a very wide partition or a very large
+    # row. Released shuffle orders depend on the inflated figures, so use this only for a plan whose
+    # order it cannot change.
     without_outlier: "Density | None" = None
 
     @classmethod
@@ -62,10 +66,18 @@ class Extent(NamedTuple):
 
 
 def nearest_power_of_two(number: Fraction | int) -> int:
+    """Round to a power of two, at least 1.
+
+    It rounds up from 1.4 times one: 11 gives 8, 12 gives 16.
+    """
     return 1 << max(int(number * 10 // 7).bit_length() - 1, 0)
 
 
 def slice_count(extent: Extent, shuffle: bool) -> int:
+    """Return how many slices to cut a shard into. It is a power of two.
+
+    A shard of 1 GiB in rows of 4 KiB gets 256 slices of 4 MiB, or 512 if it is shuffled.
+    """
     partitions, rows, row_bytes = extent
     slice_bytes = _SLICE_BYTES // 2 if shuffle else _SLICE_BYTES
     wanted = max(
@@ -77,7 +89,10 @@ def slice_count(extent: Extent, shuffle: bool) -> int:
 
 
 def slices_in_window(extent: Extent, slices: int, shuffle_bytes: int) -> int:
-    """Windows are made equal, because a short last one would be poorly mixed."""
+    """Return how many of a shard's `slices` are shuffled together in one window.
+
+    Windows are made equal, because a short last one would be poorly mixed.
+    """
     partitions, rows, row_bytes = extent
     size = rows * (row_bytes + INDEX_BYTES)
     windows = min(slices // _WINDOW_SLICES, size // _WINDOW_BYTES)

@@ -18,6 +18,7 @@ class Split(NamedTuple):
     high: Fraction
 
     def of(self, arc: Arc) -> Arc:
+        """Return this split's share of `arc`, after rotating the arc by the seed."""
         size = arc.size
         start = mix(self.seed) * size >> 64
         turned = Arc(arc.between(start, size).ranges + arc.between(0, start).ranges)
@@ -28,7 +29,10 @@ class Split(NamedTuple):
 
 
 def shares(fractions: Iterable[Any]) -> list[tuple[Fraction, Fraction]]:
-    """Each fraction's start and end. They are taken as written: 0.1 is exactly a tenth."""
+    """Return each fraction's start and end: [0.9, 0.1] gives (0, 9/10) and (9/10, 1).
+
+    Fractions are taken as they are written, so 0.1 is exactly a tenth.
+    """
     try:
         parts = [Fraction(str(fraction)) for fraction in fractions]
     except (TypeError, ValueError):

@@ -19,8 +19,8 @@ def to_bfloat16(values: NDArray[Any]) -> tuple[NDArray[np.uint16], NDArray[np.bo
         single = flat.astype(np.float32)
         bits = single.view(np.uint32)
         if flat.itemsize > 4:
-            # Rounding twice would take 1 + 2**-8 + 2**-40 for a tie. So a double is cut towards
-            # zero, and the last bit records that something was cut.
+            # Rounding twice would mistake 1 + 2**-8 + 2**-40 for a tie. So a double is truncated
+            # towards zero, and the last bit records that it was inexact ("round to odd").
             is_inexact, has_grown = single != flat, np.abs(single) > np.abs(flat)
             bits = (bits - has_grown) | is_inexact
     rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)

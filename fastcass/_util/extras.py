@@ -8,7 +8,7 @@ from fastcass.errors import MissingExtraError
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Wrap the imports that the named extra provides."""
+    """Turn a missing module in the block into a `MissingExtraError` that names `extra`."""
     try:
         yield
     except ModuleNotFoundError as missing:

@@ -1,4 +1,8 @@
-"""Readers for values as people pass or type them. Each raises `ValueError` with what it wants."""
+"""Parsers for values as people pass or type them.
+
+A parser returns the clean value, or raises a `ValueError` whose message describes a valid one, such
+as "a path". `argument` puts that description into a full error.
+"""
 
 import math
 import operator
@@ -44,11 +48,12 @@ class Address(NamedTuple):
 
 
 def argument(name: str, value: object, parse: Callable[[Any], T]) -> T:
-    """Parse the keyword or variable `name`, or say what it should have been."""
+    """Return `parse(value)`, or raise a `ConfigError` that names the keyword or variable."""
     try:
         return parse(value)
     except ValueError as wanted:
-        shown = "" if parse is secret or "@" in repr(value) else f"={value!r}"  # As in user:pw@db.
+        # Hide a value that may hold a password, as user:password@host does.
+        shown = "" if parse is secret or "@" in repr(value) else f"={value!r}"
         raise ConfigError(f"{name}{shown} is not valid: give {wanted}.") from None
 
 
@@ -59,7 +64,7 @@ def normalize(frozen: object, **parsers: Callable[[Any], object]) -> None:
 
 
 def unquoted(typed: str) -> str:
-    """Some readers of env files, such as Docker's, leave a value's quotes on it."""
+    """Strip spaces and one pair of quotes. Some readers of env files, such as Docker, keep them."""
     bare = typed.strip()
     is_quoted = len(bare) >= 2 and bare[0] == bare[-1] and bare[0] in "'\""
     return bare[1:-1].strip() if is_quoted else bare
@@ -70,6 +75,8 @@ def optional(parse: Callable[[Any], T]) -> Callable[[Any], T | None]:
 
 
 def integer(low: int, high: float = math.inf) -> Callable[[Any], int]:
+    """Return a parser of whole numbers from `low` to `high`, both included."""
+
     def parse(value: Any) -> int:
         try:
             number = int(value) if isinstance(value, str) else operator.index(value)
@@ -88,6 +95,7 @@ seed = integer(0, 2**64 - 1)
 
 
 def size(value: object) -> int:
+    """Parse a number of bytes: "4MB" is 4,000,000, and "4M" and "4 MiB" are 4 * 2**20."""
     number, unit = _quantity(value)
     if unit not in _BYTES or number * _BYTES[unit] < 1:
         raise ValueError("a size in bytes, such as 4000000, '4MB' or '4 MiB'")
@@ -102,12 +110,14 @@ def seconds(value: object) -> float:
 
 
 def flag(value: object) -> bool:
+    """Parse a Python boolean. None is False."""
     if value not in (True, False, None):
         raise ValueError("True or False")
     return bool(value)
 
 
 def switch(value: object) -> bool:
+    """Parse a boolean as it is typed, such as "yes", "off" or "1"."""
     typed = str(value).strip().lower()
     if typed not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
         raise ValueError("true or false")
@@ -126,7 +136,7 @@ def byte_rate(value: object) -> int:
 
 
 def path(value: object) -> str:
-    """Absolute, so that it holds in a worker or after a change of directory."""
+    """Parse a path. It is made absolute, so that it holds in a worker or after a `chdir`."""
     typed = os.fspath(value).strip() if isinstance(value, str | os.PathLike) else ""
     if not typed:
         raise ValueError("a path")
@@ -164,7 +174,7 @@ def one_of(choices: Collection[str]) -> Callable[[Any], str]:
 
 
 def addresses(value: object) -> tuple[Address, ...]:
-    """`"a:9042, b"`, or a list of such strings and of (host, port) pairs."""
+    """Parse a string such as `"a:9042, b"`, or a list of such strings and (host, port) pairs."""
     parsed: list[Address] = []
     for entry in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
         if isinstance(entry, tuple) and len(entry) == 2:
@@ -192,7 +202,7 @@ def _without_per_second(value: object) -> str:
 
 
 def _quantity(value: object) -> tuple[Fraction, str]:
-    """Split `"1.5 GiB"` into its number and its unit. Anything else counts as zero."""
+    """Split `"1.5 GiB"` into its number and its unit. Text of any other form gives zero."""
     typed = str(value).strip().lower().replace("_", "")
     match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*([a-z]*)", typed)
     return (Fraction(match[1]), match[2]) if match else (Fraction(0), "")

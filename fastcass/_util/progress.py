@@ -8,7 +8,7 @@ _QUIET_SECONDS = 1
 
 
 def progress_bar(task: str, total: int | None = None, unit: str = "rows") -> Any:
-    """A context manager with `update(count)`. It appears only if the task takes a while."""
+    """Return a context manager with `update(count)`. The bar appears after one second."""
     return tqdm(
         desc=task,
         total=total,

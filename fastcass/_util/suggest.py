@@ -21,7 +21,7 @@ def nearest(wrong: str, known: Iterable[str]) -> str | None:
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest of `known`, or else lists them."""
+    """Return a sentence that names the nearest of `known`, or lists them if none is near."""
     names = sorted(set(known))
     if match := nearest(wrong, names):
         return f"Did you mean {match!r}?"
@@ -36,6 +36,7 @@ def keywords_of(function: Callable[..., Any]) -> list[str]:
 
 
 def refuse_unknown(given: Iterable[str], known: Collection[str], kind: str) -> None:
+    """Raise a `ConfigError` with a suggestion for the first name in `given` that is unknown."""
     for name in given:
         if name not in known:
             public = [name for name in known if not name.startswith("_")]

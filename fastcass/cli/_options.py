@@ -13,7 +13,7 @@ from fastcass.errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The password is not among them: other users can read a command line.
+# The settings of a connection. The password is left out: other users can read a command line.
 CONNECTION = (
     "hosts",
     "port",
@@ -38,7 +38,7 @@ _METAVARS: dict[object, str] = {
 
 
 def parsed_by(parse: Callable[[Any], Any]) -> Callable[[Any, click.Parameter, Any], Any]:
-    """A callback that reads an option as its variable would be read."""
+    """Return a click callback that parses an option like its environment variable."""
 
     def callback(context: click.Context, option: click.Parameter, typed: object) -> Any:
         if typed is None or not (bare := parsing.unquoted(str(typed))):
@@ -52,7 +52,7 @@ def parsed_by(parse: Callable[[Any], Any]) -> Callable[[Any, click.Parameter, An
 
 
 def setting_options(*names: str) -> Callable[[F], F]:
-    """Each reaches the command as a keyword, which is None unless it was given."""
+    """Add an option for each named setting. The command gets None for one that is not given."""
 
     def decorate(command: F) -> F:
         for name in reversed(names):
@@ -72,7 +72,7 @@ def setting_options(*names: str) -> Callable[[F], F]:
 
 
 def with_password(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that were given, and a password from a prompt if the login lacks one."""
+    """Return the settings that were given, and prompt for a password if the login lacks one."""
     given = {name: value for name, value in options.items() if value is not None}
     username = given.get("username") or read_variable("username")
     if username and not read_variable("password"):
@@ -83,7 +83,7 @@ def with_password(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _split_names(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> Any:
-    """A name in double quotes may hold a comma."""
+    """Split the values of `--columns` at commas, except those inside double quotes."""
     names = re.findall(r'(?:"[^"]*"|[^,])+', ",".join(typed))
     return [name.strip() for name in names if name.strip()] or None
 

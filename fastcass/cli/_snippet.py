@@ -8,7 +8,7 @@ from fastcass.cli._survey import Recipe
 
 
 def snippet(table: str, recipe: Recipe, connection: Mapping[str, Any]) -> str:
-    """It repeats the connection options that were given, and never a password."""
+    """Return a program that reads `table`, with the given connection options but no password."""
     lines = ["import fastcass", "", "table = fastcass.Table(", f"    {_literal(table)},"]
     lines.append("    columns={")
     for name, options in recipe.options.items():

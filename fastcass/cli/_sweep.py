@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
-Changes = dict[str, str]  # To the present settings, as they would be typed.
+Changes = dict[str, str]  # Changes to the present settings, as they would be typed.
 Choices = Mapping[str, Sequence[str]]
 
-# A candidate that is no better wins every round once in 32 sweeps, and must pass the margin as well.
+# A candidate that is no better wins all 5 rounds by chance in 1 of 32 sweeps. It must then still
+# reach _CLEAR_GAIN.
 _ROUNDS = 5
 _CLEAR_GAIN = 1.1
 _PROMISING_GAIN = 1.05
@@ -19,11 +20,16 @@ class Outcome(NamedTuple):
 
 
 def most_trials(choices: Choices) -> int:
+    """Return the max number of times that `sweep` calls `measure`."""
     return 1 + sum(map(len, choices.values())) + 2 * _ROUNDS
 
 
 def sweep(choices: Choices, measure: Callable[[Changes], float]) -> Outcome:
-    """The best of several noisy trials flatters itself, so only fresh ones count for it."""
+    """Find the changes that raise the rate that `measure` returns.
+
+    The best of several noisy trials overstates its gain, so the winner is judged only by new trials
+    against the present settings.
+    """
     best: Changes = {}
     best_rate = measure({})
     for name, values in choices.items():

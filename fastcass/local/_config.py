@@ -10,7 +10,7 @@ from fastcass.local._settings import LaunchSettings
 from fastcass.local._tls import TLSFolder
 from fastcass.local._tokens import DEFAULT_NUM_TOKENS, DEFAULT_PARTITIONER, initial_tokens
 
-# What a stock node sets, so that timings taken on this server mean something.
+# The options of a stock installation, so that timings taken on this server are representative.
 _STOCK_JVM_OPTIONS = (
     "-ea",
     "-da:net.openhft...",
@@ -29,7 +29,7 @@ _STOCK_JVM_OPTIONS = (
     "-Djdk.attach.allowAttachSelf=true",
 )
 
-# These waits give other nodes time to hear of this one. None of them protects data.
+# Shorten the delays in which other nodes would learn of this one. None of them protects data.
 _LONE_NODE_OPTIONS = (
     "-Dcassandra.ring_delay_ms=100",
     "-Dcassandra.shutdown_announce_in_ms=0",
@@ -37,7 +37,8 @@ _LONE_NODE_OPTIONS = (
     "-Dcassandra.superuser_setup_delay_ms=0",
 )
 
-# Addresses and tokens are assigned here and cannot collide, and start-up watches gossip itself.
+# Skip the collision check and the wait for gossip. We assign the addresses and tokens, so they
+# cannot collide, and `_mesh` waits until gossip has settled.
 _CLUSTER_NODE_OPTIONS = (
     "-Dcassandra.allow_unsafe_join=true",
     "-Dcassandra.ring_delay_ms=10000",
@@ -119,7 +120,7 @@ def prepare_launch(
 def _gossip_options(nodes: int) -> tuple[str, ...]:
     if nodes == 1:
         return _LONE_NODE_OPTIONS
-    # With roles on every node, logins outlast the loss of one. The readiness check needs it too.
+    # Replicate the roles to every node, so that logins work with one down. `_mesh` needs it too.
     return (*_CLUSTER_NODE_OPTIONS, f"-Dcassandra.system_auth.default_rf={nodes}")
 
 
@@ -152,7 +153,7 @@ def _server_options(
         options |= {
             "authenticator": "PasswordAuthenticator",
             "authorizer": "CassandraAuthorizer",
-            # Uncached, so that a changed password counts from the next login.
+            # Uncached, so that a changed password applies from the next login.
             "credentials_validity": "0ms",
         }
     if settings.tls_digest:

@@ -1,7 +1,7 @@
 """A server's folder: its nodes, and the settings that they share.
 
-The first node lives in the folder itself and the others in `node-2`, `node-3` and so on. Whoever
-launches or stops any node holds `lock()`; looking needs no lock.
+The first node lives in the folder itself and the others in `node-2`, `node-3` and so on. Hold
+`lock()` to launch or stop any node. Reading their state needs no lock.
 """
 
 import json
@@ -69,7 +69,7 @@ class ServerFolder:
         return SessionTarget(tuple(hosts), settings.cql_port, tls)
 
     def stop(self, nodes: Iterable[NodeFolder]) -> None:
-        """Shut `nodes` down side by side. One that fails to stop does not spare the others."""
+        """Stop `nodes` concurrently. If one fails to stop, the others are still stopped."""
         with ExitStack() as waits:
             for node in nodes:
                 if launch := node.running():

@@ -1,4 +1,4 @@
-"""The public face of one node."""
+"""`LocalNode`, the public handle of one node."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,16 @@ from fastcass.local._startup import check_same_login, start_nodes
 
 
 class LocalNode:
-    """One node of a local server. Get it from `LocalCassandra.nodes`."""
+    """One node of a local server. Get it from `LocalCassandra.nodes`.
+
+    Once the server has been started, a node can be stopped and started on its own.
+
+    Example:
+        >>> from fastcass.local import LocalCassandra
+        >>> server = LocalCassandra(nodes=2, directory="two-nodes", port=0)
+        >>> [(node.host, node.running) for node in server.nodes]
+        [('127.0.0.1', False), ('127.0.0.2', False)]
+    """
 
     def __init__(
         self, folder: ServerFolder, node: NodeFolder, password: str | None, port: Callable[[], int]
@@ -39,7 +48,7 @@ class LocalNode:
 
     @property
     def running(self) -> bool:
-        """Whether the node has a process, even a frozen one."""
+        """Whether the node has a process, even one that is frozen (suspended by SIGSTOP)."""
         return self._node.running() is not None
 
     @property
@@ -53,7 +62,7 @@ class LocalNode:
         Returns once all nodes see each other as up. While another node is down or frozen, it
         returns once this node's CQL port is open.
         """
-        if self._folder.settings() is None:  # Locking would bring a removed folder back.
+        if self._folder.settings() is None:  # Locking would recreate a deleted folder.
             raise LocalServerError("Start the whole server before you restart one of its nodes.")
         with trying_to(f"start node {self.host}"), self._folder.lock():
             if settings := self._folder.settings():

@@ -53,7 +53,10 @@ def _install(version: str, folder: Path) -> None:
 
 
 def _check_archive(jar: Path) -> None:
-    """jgo merely warns about a wrong checksum, and a damaged jar would stay cached for good."""
+    """Raise `BadZipFile` if `jar` is damaged.
+
+    jgo only warns about a wrong checksum, and a damaged jar would stay in the cache for good.
+    """
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(jar) as archive:
         if archive.testzip() is None:
             return

@@ -39,6 +39,7 @@ def find_java(line: ReleaseLine) -> Java:
 
 
 def _candidates() -> Iterator[tuple[str, Path]]:
+    """Yield the source and the path of each Java to try, in order of preference."""
     for variable in ("FASTCASS_JAVA_HOME", "JAVA_HOME"):
         if home := os.environ.get(variable):
             yield variable, Path(home, "bin", "java").absolute()

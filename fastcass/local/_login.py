@@ -28,7 +28,7 @@ _TIMEOUT_SECONDS, _BRIEF_TIMEOUT_SECONDS = 120, 10
 
 @dataclass(frozen=True)
 class SessionTarget:
-    """The nodes to talk to. A session leaves all others alone, as they may be frozen."""
+    """The nodes that a session may connect to. It avoids all others, which may be frozen."""
 
     hosts: tuple[str, ...]
     port: int
@@ -39,9 +39,10 @@ class SessionTarget:
 def open_session(
     target: SessionTarget, password: str | None, *, brief: bool = False
 ) -> Iterator[Session]:
-    """A `brief` session is for one attempt of many: it loads no schema, and gives up early.
+    """Open a cassandra-driver session, and shut it down after the block.
 
-    The driver waits out its whole timeout for a request that a node before 5.0.9 has shed.
+    A `brief` session is for polling: it loads no schema and has a short timeout. The driver waits
+    out its whole timeout for a request that a node before 5.0.9 has shed under load.
     """
     timeout = _BRIEF_TIMEOUT_SECONDS if brief else _TIMEOUT_SECONDS
     policy = WhiteListRoundRobinPolicy(target.hosts)
@@ -72,9 +73,10 @@ def open_session(
 
 
 def answers(directory: Path, target: SessionTarget, password: str | None) -> bool:
-    """Tell whether a query succeeds with `password`, first setting it if the folder has none.
+    """Return whether a query succeeds with `password`. False means "not yet".
 
-    False means "not yet". A password that will never work raises.
+    On a folder's first start with a password, this replaces Cassandra's default one. It raises
+    `LocalServerError` for a password that will never work.
     """
     password_was_set = directory / "password-was-set"
     if password is not None and not password_was_set.exists():

@@ -12,7 +12,10 @@ _PARALLEL_DOWNLOADS = 8
 
 
 class _WatchedResolver(PythonResolver):
-    """Keeps download failures. jgo hides a POM's, and drops the dependencies that it lists."""
+    """A resolver that records the first failed download.
+
+    jgo hides the failure to fetch a POM, and silently drops the dependencies that it lists.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -20,7 +23,7 @@ class _WatchedResolver(PythonResolver):
 
     def download(self, artifact: Artifact) -> Path | None:
         if self.failure:
-            raise self.failure  # Spares a timeout for each remaining file.
+            raise self.failure  # This saves a timeout for each remaining file.
         try:
             return super().download(artifact)
         except Exception as error:

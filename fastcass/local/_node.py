@@ -1,6 +1,6 @@
 """One Cassandra node: a folder, and at most one process that runs on it.
 
-The folder is the only memory, so separate programs agree on what is running.
+All state is kept in the folder, so separate programs agree on what is running.
 """
 
 import json
@@ -59,6 +59,7 @@ class NodeFolder:
 
     @property
     def awake(self) -> bool:
+        """Whether the node has a process that is not frozen."""
         launch = self.running()
         return launch is not None and not launch.process.frozen
 
@@ -67,6 +68,7 @@ class NodeFolder:
         return self.directory / "launch.json"
 
     def running(self) -> Launch | None:
+        """Return the node's launch record if its process is alive, and otherwise None."""
         try:
             launch = Launch.load(json.loads(self._record.read_text()))
         except (FileNotFoundError, NotADirectoryError):
@@ -80,7 +82,7 @@ class NodeFolder:
 
     @contextmanager
     def launching(self, command: list[str], settings: LaunchSettings) -> Iterator[Launch]:
-        """Start the process, and end it again unless the block runs to its end."""
+        """Start the process, and stop it again if the block raises."""
         if self.log.exists():
             self.log.replace(self.log.with_suffix(".previous.log"))
         process = Process.spawn(command, directory=self.directory, output=self.log)
@@ -98,8 +100,9 @@ class NodeFolder:
         self._record.unlink(missing_ok=True)
 
     def failure(self, summary: str) -> LocalServerError:
+        """Return an error with `summary` and the relevant lines of the node's log."""
         lines = [line for line in self.log.read_text(errors="replace").splitlines() if line.strip()]
-        # A short log is the JVM refusing to start, and every line of that counts.
+        # A short log means that the JVM refused to start, and then every line is relevant.
         trouble = [line for line in lines if _TROUBLE.match(line)]
         relevant = trouble if trouble and len(lines) > _QUOTED_LINES else lines
         quoted = [f"  {line[:_QUOTED_WIDTH]}" for line in relevant[-_QUOTED_LINES:]]
@@ -114,7 +117,11 @@ def write_record(path: Path, record: Mapping[str, Any]) -> None:
 
 
 def wait_until(launches: Mapping[NodeFolder, Launch], ready: Callable[[], bool]) -> None:
-    """Poll `ready`, but only once each CQL port is its node's and not some other server's."""
+    """Poll `ready` until it is true. Raise if a node exits or the start times out.
+
+    `ready` is called only once each node's own process listens on its CQL port, so that it never
+    talks to some other server.
+    """
     deadline = time.monotonic() + _START_SECONDS
     while True:
         closed = [

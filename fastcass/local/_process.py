@@ -23,14 +23,14 @@ _KILL_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Process:
-    """Named by pid and creation time together, because pids are reused."""
+    """A process, identified by its pid and its creation time, because pids are reused."""
 
     pid: int
     created: float
 
     @classmethod
     def spawn(cls, command: list[str], *, directory: Path, output: Path) -> Self:
-        """Run `command` out of reach of this terminal's signals, so it can outlive the caller."""
+        """Run `command` in a new session, so that it ignores this terminal and can outlive us."""
         environment = {k: v for k, v in os.environ.items() if k != "FASTCASS_PASSWORD"}
         with output.open("wb") as sink:
             child = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""The public face of the local server."""
+"""`LocalCassandra`, the public handle of a local server."""
 
 import atexit
 import os
@@ -40,6 +40,12 @@ class LocalCassandra:
         version: "5.0", "4.1", or an exact release of either.
         options: Top-level entries of cassandra.yaml, which replace the defaults.
         tls: Makes clients use TLS.
+
+    Example:
+        >>> from fastcass.local import LocalCassandra
+        >>> with LocalCassandra(port=0) as server, server.connect() as session:
+        ...     session.execute("SELECT cluster_name FROM system.local").one().cluster_name
+        'fastcass local'
     """
 
     def __init__(
@@ -109,12 +115,12 @@ class LocalCassandra:
 
     @property
     def pid(self) -> int | None:
-        """The first node's process."""
+        """The process id of the first node, or None if it is not running."""
         nodes = self.nodes
         return nodes[0].pid if nodes else None
 
     def start(self) -> Self:
-        """Return once all nodes answer and see each other. Nodes that run already are used."""
+        """Start the nodes that are down, and return once all answer and see each other."""
         try:
             with trying_to("start the local server"):
                 folder = self._folder or self._create_temporary_folder()
@@ -131,7 +137,7 @@ class LocalCassandra:
 
     @contextmanager
     def connect(self) -> Iterator[Session]:
-        """Give a logged-in cassandra-driver session, which is shut down after the block.
+        """Open a logged-in cassandra-driver session, which is shut down after the block.
 
         It uses the nodes that are running, and not frozen, when it is opened.
         """
@@ -159,6 +165,7 @@ class LocalCassandra:
         return self._folder.running() if self._folder else None
 
     def _stop(self, run: LaunchSettings | None) -> None:
+        """Stop the server if it is still the one that was launched with the settings `run`."""
         if self._folder and run:
             with trying_to("stop the local server"), self._folder.lock():
                 if self._folder.settings() == run:  # Otherwise someone has started it again since.

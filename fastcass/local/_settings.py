@@ -1,4 +1,4 @@
-"""What a server is asked to be, and what it was launched as."""
+"""The arguments of a local server, and the settings that it was launched with."""
 
 import json
 import re
@@ -14,7 +14,8 @@ from fastcass.local._versions import LINES
 
 _MAX_NODES = 16
 
-# Cassandra reads a dotted name as a path and `<<` as a merge, which would get past _RESERVED.
+# Plain names only. Cassandra reads a dotted name as a path and `<<` as a YAML merge, and either
+# would get past _RESERVED.
 _OPTION_NAME = re.compile(r"[a-z][a-z0-9_]*")
 _RESERVED = {
     r"(listen|broadcast)_.*|rpc_(address|interface).*|jmx_.*|seed_provider": (
@@ -62,9 +63,10 @@ class ServerSpec:
 
 @dataclass(frozen=True)
 class LaunchSettings:
-    """What all nodes of a server were launched with. Kept on disk as JSON, so it has no secret.
+    """The settings that all nodes of a server were launched with.
 
-    A record that lacks a field gets its default.
+    They are stored on disk as JSON, so they must hold no secret. A field that is missing from a
+    stored record gets its default.
     """
 
     cql_port: int
@@ -76,7 +78,7 @@ class LaunchSettings:
     options: dict[str, object] = field(default_factory=dict)
     tls_digest: str | None = None
     needs_client_certificate: bool = False
-    run_id: str = ""  # New whenever the server starts from nothing. A node's restart keeps it.
+    run_id: str = ""  # New for each start with all nodes down. A node's restart keeps it.
 
     @property
     def hosts(self) -> list[str]:

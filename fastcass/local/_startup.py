@@ -64,6 +64,7 @@ def check_same_login(folder: ServerFolder, settings: LaunchSettings, password: s
 
 
 def _check_same_data(folder: ServerFolder, spec: ServerSpec) -> None:
+    """Raise if the folder has data of another release line or another number of nodes."""
     earlier = folder.settings()
     if earlier is None and (folder.directory / "storage").exists():
         earlier = LaunchSettings(
@@ -86,6 +87,7 @@ def _check_same_data(folder: ServerFolder, spec: ServerSpec) -> None:
 
 
 def _check_same_service(folder: ServerFolder, running: LaunchSettings, spec: ServerSpec) -> None:
+    """Raise if the running server has other TLS settings or options than `spec`."""
     if running.tls_digest != (read_pems(spec.tls).digest if spec.tls else None):
         difference = "other TLS settings"
     elif spec.options and spec.options != running.options:
@@ -99,7 +101,11 @@ def _check_same_service(folder: ServerFolder, running: LaunchSettings, spec: Ser
 
 
 def _choose_settings(folder: ServerFolder, spec: ServerSpec) -> LaunchSettings:
-    """Choose and record the settings, once nothing but Cassandra itself can fail the start."""
+    """Choose the settings of a new start, and record them in the folder.
+
+    The TLS files, Java, ports and jars are checked first, so that settings are recorded only when
+    nothing but Cassandra itself can fail the start.
+    """
     pems = read_pems(spec.tls) if spec.tls else None
     find_java(line_of(spec.release))
     hosts = [node_host(index) for index in range(spec.nodes)]
@@ -143,6 +149,7 @@ def _launch_and_wait(
 def _serves(
     folder: ServerFolder, settings: LaunchSettings, awaited: list[NodeFolder], password: str | None
 ) -> bool:
+    """Return whether the `awaited` nodes are ready for clients."""
     if not all(node.awake for node in folder.nodes() if node not in awaited):
         return True  # Without its peers, a node may be unable even to check a password.
     cluster = folder.session_target(settings, settings.hosts)

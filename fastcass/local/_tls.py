@@ -1,4 +1,4 @@
-"""TLS on the CQL port: the user's PEM files, the server's copy of them, and our own way in.
+"""TLS on the CQL port: the user's PEM files, the server's copy, and our own client context.
 
 fastcass has to query the server that it starts, but holds no client certificate. It presents the
 server's own certificate, which the server is told to trust beside the clients' CA.
@@ -25,6 +25,11 @@ class ServerTLS:
         cert_file: The server's certificate, followed by any intermediate ones.
         key_file: Its private key, as unencrypted PKCS#8 ("BEGIN PRIVATE KEY").
         client_ca_file: Makes clients present a certificate that one of these CAs has signed.
+
+    Example:
+        >>> from fastcass.local import LocalCassandra, ServerTLS
+        >>> tls = ServerTLS("server.pem", "server.key", client_ca_file="clients.pem")
+        >>> server = LocalCassandra(port=0, tls=tls)  # start() reads the files.
     """
 
     cert_file: str | os.PathLike[str]
@@ -100,7 +105,11 @@ class TLSFolder:
         }
 
     def client_context(self) -> ssl.SSLContext:
-        """Accept the server by its own certificate, whatever names that has, and present it too."""
+        """Return the context with which fastcass itself connects.
+
+        It trusts exactly the server's certificate, whatever names that has, and presents the same
+        one as its client certificate.
+        """
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

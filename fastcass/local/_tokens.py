@@ -1,4 +1,4 @@
-"""Deals out a cluster's tokens in advance, so that its nodes can all start at once."""
+"""Assigns a cluster's tokens in advance, so that its nodes can all start at once."""
 
 from collections.abc import Callable, Mapping
 
@@ -16,7 +16,11 @@ _TOKEN_AT: dict[str, Callable[[int], str]] = {
 
 
 def initial_tokens(index: int, nodes: int, options: Mapping[str, object]) -> list[str]:
-    """Return one node's tokens. The ring is cut evenly, and the nodes take turns around it."""
+    """Return the tokens of the node `index`.
+
+    The ring is cut into equal slots, which go to the nodes in turn. With 3 nodes of 2 tokens each
+    there are 6 slots, and node 1 gets slots 1 and 4.
+    """
     partitioner = str(options.get("partitioner", DEFAULT_PARTITIONER)).rpartition(".")[2]
     per_node = options.get("num_tokens", DEFAULT_NUM_TOKENS)
     if "initial_token" in options:

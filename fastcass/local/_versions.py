@@ -1,4 +1,4 @@
-"""The lines of Cassandra that can be run, and the Java that each one needs."""
+"""The release lines of Cassandra that can be run, and the Java that each one needs."""
 
 import re
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ LINES = {
 
 
 def exact_release(version: object) -> str:
-    """Return the release that `version`, a line or a release of one, stands for."""
+    """Return the release that `version` stands for: "5.0" gives "5.0.9", and "4.1.7" itself."""
     match = re.fullmatch(r"([0-9]+\.[0-9]+)(\.[0-9]+)?", version) if type(version) is str else None
     if not match or match[1] not in LINES:
         raise ConfigError(

@@ -1,8 +1,8 @@
 """Packs batches into chunks in Python, and cuts them apart again in `tf.data`.
 
 A call from TensorFlow into Python costs more than decoding a small batch does, so one call fetches
-many. A chunk is a count, and each array of that many batches of one shape, stacked. The values of
-a ragged array lie end to end instead.
+many. A chunk holds a count of batches of equal shapes, and each of their arrays, stacked along a
+new first axis. The values of ragged arrays are concatenated ("joined") instead.
 """
 
 import time
@@ -33,7 +33,11 @@ class _Part:
 
 
 class Chunks:
-    """`is_plain` batches are the decoder's own: they fit the signature, and are ours to keep."""
+    """Packs and cuts the chunks of one signature.
+
+    `is_plain` says that batches come straight from the decoder. They are then known to fit the
+    signature, and may be used without a copy.
+    """
 
     def __init__(self, signature: Any, *, is_plain: bool) -> None:
         self._signature, self._is_plain = signature, is_plain
@@ -45,7 +49,7 @@ class Chunks:
 
     @property
     def specs(self) -> list[Any]:
-        """Of a chunk: the count, the stacked arrays, the joined ones, and where batches start."""
+        """A chunk's specs: the count, stacked arrays, joined arrays, and where batches start."""
         return [
             tf.TensorSpec([], tf.int64),
             *(tf.TensorSpec([None, *part.spec.shape], part.spec.dtype) for part in self._stacked),
@@ -54,14 +58,14 @@ class Chunks:
         ]
 
     def end(self) -> list[Any]:
-        """The chunk of no batches."""
+        """Return a chunk of no batches, which marks the end."""
         return [
             np.zeros([size or 0 for size in spec.shape], spec.dtype.as_numpy_dtype)
             for spec in self.specs
         ]
 
     def pack(self, batches: Iterator[Any]) -> Generator[list[Any], None, None]:
-        """Chunks grow from one batch, so that an epoch starts at once."""
+        """Yield chunks of up to 1, 4, 16 and more batches, so that an epoch starts at once."""
         chunk, max_batches = None, 1
         try:
             for batch in batches:
@@ -77,14 +81,14 @@ class Chunks:
                     yield chunk.arrays()
                     chunk = None
         except Exception:
-            if chunk and chunk.count:  # An error comes after the batches that came before it.
+            if chunk and chunk.count:  # Deliver the good batches before the error.
                 yield chunk.arrays()
             raise
         if chunk:
             yield chunk.arrays()
 
     def cut(self, _count: Any, *tensors: Any) -> Any:
-        """The dataset of a chunk's batches. They are views of it, where alignment allows."""
+        """Return a dataset of a chunk's batches. They are views of it, where alignment allows."""
         stacked, rest = tensors[: len(self._stacked)], tensors[len(self._stacked) :]
         if not rest:
             batches = tf.nest.pack_sequence_as(self._signature, stacked)
@@ -105,7 +109,7 @@ class Chunks:
         return slices.map(tf.autograph.experimental.do_not_convert(build))
 
     def _parts_of(self, spec: Any, keys: tuple[Any, ...], name: str) -> Iterator[_Part]:
-        """In the order of `tf.nest.flatten`."""
+        """Yield the arrays of `spec` in the order of `tf.nest.flatten`, and fill `_sizes`."""
         if isinstance(spec, Mapping | tuple):
             self._sizes.append((keys, len(spec)))
             for key in sorted(spec) if isinstance(spec, Mapping) else range(len(spec)):
@@ -122,6 +126,7 @@ class Chunks:
             yield _Part(keys, spec, name)
 
     def _arrays(self, batch: Any) -> tuple[list[Any], list[Any]]:
+        """Check and convert a batch, and return its arrays to stack and its arrays to join."""
         try:
             fits = self._is_plain or all(len(_at(batch, keys)) == n for keys, n in self._sizes)
             values = [_at(batch, part.keys) for part in self._parts]
@@ -149,7 +154,10 @@ class Chunks:
 
 
 class _ChunkBuilder:
-    """Copies each batch as it comes, into memory that is reused once TensorFlow has let go."""
+    """A chunk that is being filled.
+
+    It copies each batch into pooled memory, which is reused once TensorFlow has released it.
+    """
 
     def __init__(self, first: list[Any], max_batches: int, pool: Pool, is_plain: bool) -> None:
         self.shapes, self.count = [array.shape for array in first], 0
@@ -164,7 +172,7 @@ class _ChunkBuilder:
         self._varying_bytes, self._deadline = 0, time.monotonic() + _MAX_SECONDS
 
     def add(self, stacked: list[Any], joined: list[Any]) -> bool:
-        """Whether that completes the chunk."""
+        """Add a batch, and return whether the chunk is now full or due."""
         if not self._is_borrowed:
             for stack, array in zip(self._stacks, stacked, strict=True):
                 stack[self.count, ...] = array

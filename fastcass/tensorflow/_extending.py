@@ -11,7 +11,11 @@ def extend(dataset: Any, mixin: type) -> None:
 
 @cache
 def _extended(base: type, mixin: type) -> type:
-    """An object can change only to a class whose first base is its own, so members are copied."""
+    """Return a subclass of `base` with the members of `mixin`.
+
+    The members are copied and not inherited, because an object's `__class__` can change only to a
+    class whose first base is its present class.
+    """
     members = {name: member for cls in mixin.__mro__[-2::-1] for name, member in vars(cls).items()}
     del members["__dict__"], members["__weakref__"]
     return type(base.__name__, (base,), members)

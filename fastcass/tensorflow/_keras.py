@@ -1,7 +1,8 @@
-"""Keeps a `keras.distribution` from sharding a dataset that is one process's own.
+"""Keeps a `keras.distribution` from sharding a dataset that already holds one process's shard.
 
 Keras ignores the auto-shard policy in a dataset's options. It calls `shard` on whatever `fit` was
-given, which may be derived from our dataset. So each method of ours passes the guard on.
+given, which may be derived from our dataset. So each method of our dataset guards the dataset that
+it returns too.
 """
 
 import inspect
@@ -23,7 +24,7 @@ def refuse_auto_sharding(dataset: Any) -> None:
 
 
 def _auto_shards() -> int:
-    """Into how many shards Keras cuts each dataset that it is given."""
+    """Return the number of shards into which Keras cuts each dataset that it is given."""
     keras = sys.modules.get("keras")
     distribution = getattr(getattr(keras, "distribution", None), "distribution", lambda: None)()
     if not getattr(distribution, "auto_shard_dataset", False):

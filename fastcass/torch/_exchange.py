@@ -44,7 +44,10 @@ def has_store() -> bool:
 
 
 class StoreExchange:
-    """Every process takes part, also where several of them read the same shard."""
+    """Exchanges messages among all ranks, in rounds, for one epoch on one topic.
+
+    Every process takes part, even if several of them read the same shard.
+    """
 
     def __init__(self, topic: str) -> None:
         self._store = default_store()
@@ -57,6 +60,7 @@ class StoreExchange:
         self._round = 0
 
     def swap(self, message: Any) -> list[Any]:
+        """Send `message`, wait for the other ranks, and return all messages in order of rank."""
         store, seconds = self._store, self._store.timeout.total_seconds()
         try:
             key = self._send(message)
@@ -79,6 +83,7 @@ class StoreExchange:
         return [by_rank[rank] for rank in range(self._size)]
 
     def leave(self, message: Any) -> None:
+        """Send a last message without waiting for other ranks. A forked child sends nothing."""
         if self._pid == os.getpid():
             with suppress(RuntimeError):  # The job may be shutting down.
                 self._release(self._send(message))
@@ -97,14 +102,17 @@ class StoreExchange:
 
 
 def _is_unimplemented(error: Exception) -> bool:
-    """Torch reports a method that a store lacks with a plain `RuntimeError`."""
+    """Whether `error` says that the store lacks a method. Torch may use a plain `RuntimeError`."""
     text = str(error).lower()
     is_missing = isinstance(error, NotImplementedError)
     return is_missing or "pure virtual" in text or "not implemented" in text
 
 
 def _poll(condition: Callable[[], bool], seconds: float) -> None:
-    """Return when it holds, or time is up. The store's own wait would not let Ctrl-C through."""
+    """Poll until `condition` holds or `seconds` have passed.
+
+    The store's own `wait` cannot be interrupted with Ctrl-C.
+    """
     started = time.monotonic()
     while not condition() and (waited := time.monotonic() - started) < seconds:
         time.sleep(min(max(waited / 8, 0.0002), 0.1))

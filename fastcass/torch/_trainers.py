@@ -1,9 +1,12 @@
-"""What the trainer in this process does with a loader. Their private names are all in this file.
+"""Finds out how the trainer in this process uses a loader.
 
-Trainers take a loader or a dataset without a word to it, and each assumes something: that it is
+The private names of trainers and of `torch.distributed` that this needs are all in this file.
+
+A trainer does not announce itself to a loader or a dataset, and each assumes something: that it is
 not sharded yet, that it has no position, or that it follows the device mesh. To lose no rows we
 have to find out. No trainer is imported for that. We look at those that are loaded already, and at
-the call stack, which alone tells who is calling. That is done for each epoch, and not for each row.
+the call stack, which alone tells who is calling. That is done once for each epoch, and not for each
+row.
 """
 
 import sys
@@ -19,7 +22,7 @@ from fastcass._plan.shards import Shard
 
 
 class Caller(NamedTuple):
-    """A class of another library."""
+    """A class of another library, by its name and the top-level packages that may define it."""
 
     packages: tuple[str, ...]
     name: str
@@ -89,6 +92,7 @@ def data_parallel_shard() -> Shard:
 
 
 def _lightning_trainer_shard() -> Shard | None:
+    """Return the shard that a running Lightning `Trainer` would give its sampler, if any."""
     for frame in _frames_of(_LIGHTNING_TRAINER):
         if frame.f_code.co_name == "_run":
             keywords = frame.f_locals["self"].distributed_sampler_kwargs
@@ -97,9 +101,10 @@ def _lightning_trainer_shard() -> Shard | None:
 
 
 def _lightning_mesh_shard() -> Shard | None:
-    """Fabric is not on the stack in the user's loop, but torch names groups after the mesh's axes.
+    """Return this process's data-parallel shard under Fabric's device mesh, if there is one.
 
-    An axis that spans all processes has no group of its own, so either axis may have to tell.
+    Fabric is not on the stack during the user's loop, but torch names its process groups after the
+    mesh's axes. An axis that spans all processes has no group of its own, so we look for both.
     """
     if "lightning.fabric" not in sys.modules and "lightning_fabric" not in sys.modules:
         return None
@@ -121,7 +126,7 @@ def _accelerate_shard() -> Shard | None:
 
 
 def _accelerate_state(name: str) -> dict[str, Any]:
-    """The attributes of one of Accelerate's singletons, without making it."""
+    """Return the attributes of one of Accelerate's singletons, without creating it."""
     singleton = getattr(sys.modules.get("accelerate.state"), name, None)
     return getattr(singleton, "_shared_state", {})
 
@@ -135,7 +140,7 @@ def _keras_shard() -> Shard | None:
 
 
 def _shard_of_groups(size: int) -> Shard:
-    """The shard, where each `size` consecutive processes need the same rows."""
+    """Return this process's shard, when each `size` consecutive processes need the same rows."""
     return Shard(dist.get_rank() // size, dist.get_world_size() // size)
 
 

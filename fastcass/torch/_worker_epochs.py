@@ -8,18 +8,19 @@ _MAX_WORKERS = 1024
 
 
 class WorkerEpochs:
-    """Each worker's next epoch, in shared memory.
+    """The number of each worker's next epoch, in shared memory.
 
-    A worker has a copy of the dataset: it may be new in every epoch, or never hear of `set_epoch`.
+    The dataset cannot hold it, because each worker has its own copy. That copy is either made again
+    for every epoch or, in a persistent worker, never sees a call of `set_epoch`.
     """
 
     def __init__(self) -> None:
         # One entry for each worker, and a last one for `in_use`.
-        self._shared = torch.zeros(_MAX_WORKERS + 1, dtype=torch.int64, device="cpu")
-        self._shared.share_memory_()
+        entries = torch.zeros(_MAX_WORKERS + 1, dtype=torch.int64, device="cpu")
+        self.__setstate__({"_shared": entries})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._shared = state["_shared"].share_memory_()
+        self._shared: torch.Tensor = state["_shared"].share_memory_()
 
     @property
     def in_use(self) -> bool:
@@ -31,10 +32,11 @@ class WorkerEpochs:
         self._shared[-1] = in_use
 
     def choose(self, epoch: int, worker: int | None) -> None:
-        """For one worker, or for all."""
+        """Set the next epoch of one worker, or of all if `worker` is None."""
         self._shared[slice(_MAX_WORKERS) if worker is None else worker] = epoch
 
     def take(self, worker: int) -> int:
+        """Return the worker's next epoch, and advance it by one."""
         epoch = int(self._shared[worker])
         self._shared[worker] = epoch + 1
         self.in_use = True

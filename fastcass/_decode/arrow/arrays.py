@@ -13,14 +13,14 @@ _COARSE_UNITS = ("Y", "M", "W", "D", "h", "m")
 
 
 def bitmap(valid: Any) -> Any:
-    """Arrow's form of an array of booleans, or None if no value is null."""
+    """Return Arrow's validity bitmap for an array of booleans, or None if no value is null."""
     if valid is None or valid.all():
         return None
     return pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 def number_type(dtype: str) -> Any:
-    """The type that holds every value of `dtype`, or None."""
+    """Return the Arrow type that holds every value of `dtype`, or None if there is none."""
     if dtype == "bfloat16":
         return pa.float32()
     if np.dtype(dtype).kind not in "mM":
@@ -34,7 +34,7 @@ def number_type(dtype: str) -> Any:
 
 
 def numbers(part: Any, element: Any, *, nat_is_null: bool) -> Any:
-    """One entry of a batch, as values of the type `element` or as lists of them."""
+    """Convert one entry of a batch to Arrow values of the type `element`, or lists of them."""
     part, valid = part if isinstance(part, Masked) else (part, None)
     if valid is not None and valid.ndim == 2:  # A Stack, in which each number may be null.
         return _nested(_flat(part, element, valid.reshape(-1), nat_is_null), part.shape, None)
@@ -52,7 +52,7 @@ def numbers(part: Any, element: Any, *, nat_is_null: bool) -> Any:
 
 
 def strings(part: Any, arrow_type: Any) -> Any:
-    """Ragged bytes as text or blobs. Raises `ArrowInvalid` for text that is not UTF-8."""
+    """Convert ragged bytes to text or blobs. Raises `ArrowInvalid` for text that is not UTF-8."""
     (values, offsets), valid = part if isinstance(part, Masked) else (part, None)
     buffers = [bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(values)]
     array = pa.Array.from_buffers(arrow_type, len(offsets) - 1, buffers)
@@ -79,6 +79,7 @@ def fixed_lists(items: Any, rows: int, size: int, valid: Any) -> Any:
 
 
 def _nested(array: Any, shape: tuple[int, ...], valid: Any) -> Any:
+    """Wrap a flat array in a fixed-size list for each axis of `shape` after the first."""
     for axis in reversed(range(1, len(shape))):
         rows = math.prod(shape[:axis])
         array = fixed_lists(array, rows, shape[axis], valid if axis == 1 else None)
@@ -102,7 +103,7 @@ def _flat(values: Any, element: Any, valid: Any, nat_is_null: bool) -> Any:
 
 
 def _ticks(values: Any, element: Any) -> Any:
-    """Times as integers in the unit of `element`."""
+    """Return times as integers in the unit of `element`."""
     if np.datetime_data(values.dtype)[0] in _UNITS:
         return values.view(np.int64)
     known = np.where(np.isnat(values), np.zeros((), values.dtype), values)

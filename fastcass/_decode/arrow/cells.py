@@ -1,4 +1,4 @@
-"""The types that the decoder leaves alone, from their cells' bytes to Arrow arrays.
+"""Converts cells to Arrow arrays, for the types that the native decoder does not handle.
 
 A container is cut into its members' cells, which are then converted as a column of their own. So
 dates and times never pass through Python's types, which hold fewer years than Cassandra's.

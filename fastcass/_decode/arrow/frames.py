@@ -1,4 +1,4 @@
-"""An Arrow table as a DataFrame. pyarrow's own way turns integers with a null into floats."""
+"""Converts an Arrow table to a DataFrame. pyarrow itself turns integers with nulls into floats."""
 
 from typing import Any
 
@@ -17,7 +17,11 @@ _MASKED = {
 
 
 def as_frame(table: Any, *, always_nullable: bool) -> Any:
-    """With `always_nullable`, dtypes follow from what a column can hold, and not what it does."""
+    """Return `table` as a DataFrame.
+
+    A column gets a nullable dtype if it holds a null. With `always_nullable` it gets one if it
+    could hold a null, so that dtypes do not depend on the data.
+    """
     columns = {
         field.name: _column(column, bool(column.null_count) or (always_nullable and field.nullable))
         for field, column in zip(table.schema, table.columns, strict=True)
@@ -34,7 +38,7 @@ def _column(column: Any, nullable: bool) -> Any:
             values = _writable(column.fill_null(pa.scalar(0).cast(kind)).to_numpy())
             return _MASKED[values.dtype.kind](values, _writable(column.is_null().to_numpy()))
     elif types.is_large_string(kind):
-        default = pd.api.types.pandas_dtype("str")  # It is no dtype of pandas' own before 3.0.
+        default = pd.api.types.pandas_dtype("str")  # Before pandas 3.0, this is NumPy's.
         usual = not nullable and isinstance(default, pd.StringDtype)
         return (default if usual else pd.StringDtype("pyarrow")).__from_arrow__(column)
     elif types.is_date(kind):
@@ -59,7 +63,7 @@ def _times(column: Any) -> Any:
 
 
 def _tensors(column: Any) -> Any:
-    """An array for each row. The rows of a chunk are views of one block."""
+    """Return an object array with an array for each row. A chunk's rows are views of one block."""
     cells, row = np.full(len(column), None, object), 0
     for chunk in column.chunks:
         block = _writable(chunk.storage.flatten().to_numpy(zero_copy_only=False))

@@ -1,8 +1,8 @@
-"""An Arrow array as Python values, with nothing lost.
+"""Reads an Arrow column for writing, with nothing lost. Import it only once pyarrow is loaded.
 
-Arrow's own `to_pylist` goes through Python's dates and times, which hold fewer years and digits
-than Cassandra's. Here a time is NumPy's, a struct is a dict, and a map is a `Map`, whose keys
-need no hash.
+Numbers and times become NumPy arrays, and other types Python values. Arrow's own `to_pylist` uses
+Python's dates and times, which hold fewer years and digits than Cassandra's. Here a time is
+NumPy's, a struct is a dict, and a map is a `Map`, whose keys need not be hashable.
 """
 
 import math
@@ -21,7 +21,7 @@ _EARLIEST_MILLISECOND = -(2**63)
 
 
 class Map:
-    """The entries of a map. It is no list, so that it is never taken for an array of numbers."""
+    """The entries of a map. It is not a list, so that it is never mistaken for an array."""
 
     def __init__(self, entries: list[tuple[Any, Any]]) -> None:
         self._entries = entries
@@ -34,6 +34,7 @@ class Map:
 
 
 def arrow_series(column: Any) -> Series:
+    """Return an Arrow array or chunked array as a `Series`."""
     kind = column.type
     if types.is_dictionary(kind):
         return arrow_series(column.cast(kind.value_type))
@@ -68,7 +69,7 @@ def arrow_series(column: Any) -> Series:
             if rows.null_count and not (level == depth and is_time):
                 return values_of(column.slice(start, stop - start))
         values = rows.to_numpy(zero_copy_only=False).reshape(count, *item)
-        # In an array, NaT stands for a null, and the earliest time has the same bits.
+        # NumPy's NaT has the same bits as the earliest time, which would be taken for a null.
         if depth and is_time and np.isnat(values).sum() > rows.null_count:
             return values_of(column.slice(start, stop - start))
         return Numbers(values, values.dtype.name, lengths, valid)
@@ -110,7 +111,10 @@ def values_of(array: Any) -> list[Any]:
 
 
 def _scalars(array: Any) -> list[Any] | None:
-    """Return None for a type that `to_pylist` gives exactly. A null row may hold anything."""
+    """Return the values of a scalar array, or None if `to_pylist` gives its type exactly.
+
+    The value of a null row is arbitrary.
+    """
     kind = array.type
     if types.is_interval(kind):
         return [parts and util.Duration(*parts) for parts in array.to_pylist()]
@@ -126,7 +130,10 @@ def _scalars(array: Any) -> list[Any] | None:
 
 
 def _containers(array: Any) -> list[Any] | None:
-    """The same for a nested type. `array.values` are those of the array before it was sliced."""
+    """Return the values of a nested array, or None to leave its type to `to_pylist`.
+
+    The value of a null row is arbitrary. Note that `array.values` ignores any slicing of `array`.
+    """
     kind = array.type
     if types.is_struct(kind):
         fields = {field.name: values_of(array.field(place)) for place, field in enumerate(kind)}

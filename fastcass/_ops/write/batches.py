@@ -35,6 +35,7 @@ def length_of(batch: Batch) -> int:
 
 @contextmanager
 def blaming(name: str, place: str = "") -> Iterator[None]:
+    """Turn an `UnfitError` in the block into a `DataError` that names the column."""
     try:
         yield
     except UnfitError as reason:

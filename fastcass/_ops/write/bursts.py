@@ -1,4 +1,4 @@
-"""From encoded rows to bursts of requests, each for the nodes that hold all of its rows.
+"""Groups encoded rows into bursts of requests. All rows of a burst have the same replicas.
 
 Only rows of one partition share a request. A batch across partitions burdens its coordinator, and
 the server warns of it or refuses it.
@@ -16,13 +16,13 @@ from fastcass._spec.settings import Settings
 
 _GROUP_ROWS, _GROUP_BYTES = 128, 256 << 10
 _BURST_REQUESTS, _BURST_ROWS, _BURST_BYTES = 128, 1024, 1 << 20
-_PACED_SECONDS = 0.05  # Under a rate cap, a burst is this small a part of it.
+_PACED_SECONDS = 0.05  # Under a rate cap, a burst holds what the cap allows in this time.
 
 
 def bursts_of(
     rows: list[bytes], keys: list[bytes], is_composite: bool, topology: Topology, settings: Settings
 ) -> list[Burst]:
-    """`keys` are the cells of each row's partition key."""
+    """Group `rows` into bursts. `keys` has the encoded cells of each row's partition key."""
     partitions = defaultdict(list)
     for key, row in zip(keys, rows, strict=True):
         partitions[key].append(row)
@@ -61,6 +61,7 @@ def _pack(
 
 
 def _split(rows: Iterable[bytes], max_rows: float, max_bytes: float) -> Iterator[list[bytes]]:
+    """Split the rows of one partition into groups that each fit one request."""
     group: list[bytes] = []
     size = 0
     for row in rows:

@@ -1,4 +1,4 @@
-"""Numbers to the dtype of their column. Floats round to the nearest, and nothing else changes."""
+"""Casts numbers to their column's dtype. Floats round to the nearest. Any other change raises."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from fastcass._util.bfloat16 import to_bfloat16
 
 
 def cast(values: Array, dtype: str) -> Array:
-    """bfloat16 comes as its bits."""
+    """Return `values` as `dtype`. bfloat16 is returned as its bits, in uint16."""
     if dtype == "bfloat16":
         return _bfloat16(values)
     source, target = values.dtype, np.dtype(dtype)

@@ -1,4 +1,4 @@
-"""Some rows of one column as the protocol's values. NumPy does the work for numbers."""
+"""Encodes some rows of one column as the protocol's values. NumPy does the work for numbers."""
 
 import math
 from collections.abc import Iterable
@@ -20,16 +20,17 @@ _SMALL_CELL_BYTES = 256  # Up to here, a copy costs less than a view.
 
 
 class TableColumn(NamedTuple):
-    """A column of the table, and the array that is recorded for it, if any."""
+    """A column of the table: its CQL type, and any dtype and shape that are recorded for it."""
 
     type: CqlType
     column: Column
 
 
 class EncodedCells(NamedTuple):
-    """A cell is its head, which starts with its length, and then its body, if there are bodies.
+    """The encoded cells of one column, one for each row.
 
-    A body may be a view of the user's array.
+    Cell `i` is `heads[i]`, which starts with the cell's length, followed by `bodies[i]` unless
+    `bodies` is None. A body may be a view of the user's array. `sizes` counts the bytes of both.
     """
 
     heads: list[bytes]
@@ -51,6 +52,7 @@ class EncodedCells(NamedTuple):
 
 
 def encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells:
+    """Encode the rows of `piece` for the column `target`. A null row becomes the cell `null`."""
     kind, stored = target.type.kind, target.column
     piece = marking_nulls(piece, nan_is_null=kind not in ("float", "double"))
     form = form_of(ColumnSpec(stored.name, target.type), None)
@@ -67,7 +69,7 @@ def encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells:
 
 
 def packed(values: Array) -> EncodedCells:
-    """The bytes of each row of `values` as a cell."""
+    """Return a cell for each row of `values`, which holds that row's raw bytes."""
     count, width = len(values), values.itemsize * math.prod(values.shape[1:])
     head, data = width.to_bytes(4), _bytes_of(values)
     if width > _SMALL_CELL_BYTES:
@@ -162,6 +164,7 @@ def _objects(values: list[Any], target: TableColumn, null: bytes) -> EncodedCell
 
 
 def _with_nulls(cells: EncodedCells, valid: Array | None, null: bytes) -> EncodedCells:
+    """Insert the cell `null` wherever `valid` is false. `cells` has only the valid rows."""
     if valid is None:
         return cells
     sizes = np.full(len(valid), len(null))

@@ -40,6 +40,7 @@ _CLASSES: dict[Any, str] = {
 
 
 def design(name: str, series: Series) -> TableColumn:
+    """Choose the CQL type of a new column, and the dtype and shape to record for it."""
     if series.cql_type:
         return TableColumn(CqlType(series.cql_type), Column(name))
     if isinstance(empty := series.take(0, 0), Numbers):
@@ -77,11 +78,12 @@ def design(name: str, series: Series) -> TableColumn:
 
 
 def declared(cql_type: CqlType) -> str:
-    """Return the type as a statement declares it. A frozen list is one cell to the server."""
+    """Return the type as CREATE TABLE spells it. A list is frozen, so that it is one cell."""
     return f"frozen<{cql_type}>" if cql_type.members else str(cql_type)
 
 
 def _shape(numbers: Numbers) -> tuple[tuple[int, ...], bool]:
+    """Return the shape of a row, or of an item if rows are ragged, and whether they are."""
     return numbers.values.shape[1:], numbers.lengths is not None
 
 
@@ -105,7 +107,7 @@ def _of_numbers(
 
 
 def _type_of(value: object) -> CqlType | None:
-    """None where the value does not tell."""
+    """Return the CQL type for a Python value, or None for a null or an empty list."""
     for classes, kind in _CLASSES.items():
         if isinstance(value, classes):
             return CqlType(kind)

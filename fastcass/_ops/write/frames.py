@@ -1,4 +1,4 @@
-"""The columns of pandas and Arrow. Whoever holds one has loaded its library, so we never do."""
+"""Recognises columns of pandas and Arrow, without loading a library that the user has not."""
 
 import sys
 from typing import Any
@@ -9,11 +9,13 @@ from fastcass._ops.write.series import Series, masked, series_of
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
+    """Return whether `value` is of one of the named classes, without importing `module`."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, tuple(getattr(loaded, n) for n in names))
 
 
 def any_series(column: Any) -> Series:
+    """Return a column of any supported library as a `Series`."""
     if is_instance(column, "pyarrow", "Array", "ChunkedArray"):
         from fastcass._ops.write.arrow import arrow_series  # It imports pyarrow.
 

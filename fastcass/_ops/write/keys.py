@@ -18,7 +18,8 @@ from fastcass.errors import ConfigError, DataError
 
 BLOCK, ROW = "row_block", "row_number"
 
-# Enough to spread the cost of a partition, and few enough for shuffles and splits to mix well.
+# The max size of a generated partition. It is large enough to amortise the cost of a partition, and
+# small enough for shuffles and splits to mix well.
 BLOCK_ROWS, BLOCK_BYTES = 128, 256 << 10
 _MAX_KEY_BYTES = 0xFFFF
 
@@ -33,7 +34,7 @@ class PrimaryKey(NamedTuple):
 
     @classmethod
     def parse(cls, key: Any) -> "PrimaryKey":
-        """As in CQL: the first entry is the partition key, and may itself be several columns."""
+        """Parse `key=`. As in CQL, the first entry is the partition key, which may be a list."""
         first, *rest = key if isinstance(key, list | tuple) and key else [key]
         parsed = cls(tuple(first if isinstance(first, list | tuple) else [first]), tuple(rest))
         names = parsed.names
@@ -53,12 +54,16 @@ GENERATED = PrimaryKey((BLOCK,), (ROW,))
 
 
 class Numbering:
-    """Counts rows from zero, and deals them into blocks, however they were batched."""
+    """Generates keys: it numbers rows from zero, and groups them into blocks.
+
+    The keys do not depend on how the rows were batched.
+    """
 
     def __init__(self) -> None:
         self._next_row = self._block = self._rows = self._bytes = 0
 
     def keys(self, sizes: Array) -> dict[str, EncodedCells]:
+        """Return the key columns of the next rows. `sizes` has the bytes of each row."""
         blocks, ends, start = np.empty(len(sizes), ">i8"), np.cumsum(sizes), 0
         while start < len(sizes):
             before = int(ends[start] - sizes[start])
@@ -77,12 +82,13 @@ class Numbering:
 
 
 def joined(columns: Sequence[EncodedCells]) -> list[bytes]:
-    """Each row's cells, end to end."""
+    """Return each row's cells, concatenated."""
     parts = [part for cells in columns for part in cells.parts]
     return parts[0] if len(parts) == 1 else list(map(b"".join, zip(*parts, strict=True)))
 
 
 def values_in(cells: bytes) -> Iterator[bytes]:
+    """Yield the value of each of the concatenated `cells`. A null gives empty bytes."""
     reader = Reader(cells)
     while not reader.at_end:
         yield reader.value() or b""
@@ -91,7 +97,7 @@ def values_in(cells: bytes) -> Iterator[bytes]:
 def check_keys(
     batch: Batch, key: PrimaryKey, targets: Mapping[str, TableColumn], first_row: int
 ) -> None:
-    """Refuse a key that is null or repeated. This holds a hash of each, and not the keys."""
+    """Raise if a key is null, too long or repeated. To save memory, only hashes are kept."""
     columns = [batch[name] for name in key.names]
 
     def keys_of(start: int, stop: int) -> list[EncodedCells]:
@@ -132,10 +138,10 @@ def check_keys(
 def _identities(
     parts: Sequence[EncodedCells], key: PrimaryKey, targets: Mapping[str, TableColumn]
 ) -> Sequence[Hashable]:
-    """Return a value for each row. Two are equal if the server takes their keys for one.
+    """Return a value for each row. Two are equal if the server treats their keys as the same.
 
-    It finds a partition by the bytes that it stores, and a row within that by value. So 1.0 and
-    1.00 are two partition keys, but one clustering key.
+    The server finds a partition by the bytes that it stores, and a row within it by value. So 1.0
+    and 1.00 are two partition keys, but one clustering key.
     """
     columns = [
         _compared(targets[name].type, joined([part]), by_value=name in key.clustering)

@@ -1,4 +1,4 @@
-"""From a column of the data to the table's own, with advice where the table has none."""
+"""Matches a column of the data to one of the table, or says how to add it."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Between lists of Python values and arrays."""
+"""Converts between lists of Python values and arrays."""
 
 import datetime
 import uuid
@@ -26,7 +26,7 @@ _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
 def to_numbers(values: list[Any]) -> Numbers | None:
-    """None unless all that are not null are numbers, times, or arrays of them."""
+    """Return `values` as `Numbers`, or None unless all are numbers, times, their arrays or null."""
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
     if not present:
@@ -104,7 +104,10 @@ def _scalars(values: list[Any], kinds: set[type]) -> Numbers | None:
 
 
 def _times(values: list[Any]) -> Numbers | None:
-    """NumPy would take the finest of several units, and let the others' values wrap around."""
+    """Return NumPy times as `Numbers`.
+
+    Mixed units take the checked path: NumPy would use the finest, and let other values overflow.
+    """
     is_uniform = len({getattr(value, "dtype", None) for value in values}) == 1
     return numbers_of(np.array(values)) if is_uniform else _rows(values)
 
@@ -122,7 +125,10 @@ def _time(value: Any) -> Any:
 
 
 def _exact(row: Any) -> tuple[Any, str]:
-    """NumPy takes floats where a list's integers pass the range of int64."""
+    """Convert a row as `as_array` does, but never round an integer.
+
+    NumPy chooses floats for a list whose integers pass the range of int64.
+    """
     array, dtype = as_array(row)
     is_guessed = dtype == "float64" and not hasattr(row, "dtype")
     if is_guessed and (np.abs(array) >= _EXACT_IN_FLOAT64).any():
@@ -144,12 +150,13 @@ def _check_integers(values: list[Any], floats: Array) -> None:
 
 
 def _has_nulls(row: Any) -> bool:
-    """Of an array of Arrow or pandas, whose nulls NumPy would turn into NaN."""
+    """Return whether an Arrow or pandas array has nulls, which NumPy would turn into NaN."""
     is_nullable = hasattr(getattr(row, "dtype", None), "na_value")
     return bool(row.isna().any() if is_nullable else getattr(row, "null_count", 0))
 
 
 def _rows(rows: list[Any]) -> Numbers | None:
+    """Return rows that are arrays or lists as `Numbers`, or None if they are not numeric."""
     if any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows):
         raise UnfitError("a row is a masked array. Fill it, or give None for a null")
     if any(map(_has_nulls, rows)):

@@ -1,4 +1,4 @@
-"""A column of the user's data, whatever holds it, as something to take a few rows from.
+"""`Series`, one interface to a column of the user's data, from which rows are taken in chunks.
 
 Nothing is converted before it is taken, so memory does not grow with the size of a batch.
 """
@@ -19,11 +19,11 @@ _CHUNK_ROWS, _CHUNK_BYTES = 8192, 4 << 20
 
 
 class UnfitError(Exception):
-    """Why a column cannot be written. Whoever knows its name makes a `DataError` of it."""
+    """The reason why a column cannot be written. `blaming` adds the column's name to it."""
 
 
 class Numbers(NamedTuple):
-    """Some rows of numbers or times. Null rows have no place in `values` or `lengths`."""
+    """Some rows of numbers or times. Null rows are left out of `values` and `lengths`."""
 
     values: Array  # With `lengths`, the rows are end to end. bfloat16 is held as float32.
     dtype: str
@@ -31,7 +31,7 @@ class Numbers(NamedTuple):
     valid: Array | None = None
 
     def only(self, keep: Array) -> "Numbers":
-        """The rows outside `keep` become null."""
+        """Return a copy in which the rows outside `keep` are null."""
         if keep.all():
             return self
         kept = keep if self.valid is None else keep[self.valid]
@@ -46,15 +46,17 @@ Piece = Numbers | list[Any]  # In a list, a null is None.
 
 
 class Series(NamedTuple):
+    """A column of the data. `take(start, stop)` converts and returns those rows."""
+
     length: int
     take: Callable[[int, int], Piece]
     sizes: int | Array  # Roughly, the bytes of each row.
-    cql_type: str | None = None  # Of Python values, where their source declares it.
-    padding: tuple[int, Any] | None = None  # The width and the value.
+    cql_type: str | None = None  # The type of its Python values, if their source declares one.
+    padding: tuple[int, Any] | None = None  # The width and the pad value of a `Padded`.
 
 
 def chunks(columns: Sequence[Series]) -> Iterator[tuple[int, int]]:
-    """Runs of rows that are small enough to convert at once."""
+    """Yield the start and stop of each run of rows that is small enough to convert at once."""
     start, length = 0, columns[0].length
     fixed = sum(series.sizes + 4 for series in columns if isinstance(series.sizes, int))
     varying = [series.sizes for series in columns if not isinstance(series.sizes, int)]
@@ -91,7 +93,7 @@ def series_of(column: Any) -> Series:
 
 
 def as_array(value: Any) -> tuple[Array, str]:
-    """An array or a tensor in NumPy, and the name of the dtype that it had."""
+    """Return an array or a tensor as a NumPy array, and the name of its original dtype."""
     is_bfloat16 = str(getattr(value, "dtype", "")).endswith("bfloat16")
     try:
         if hasattr(value, "detach"):
@@ -110,6 +112,7 @@ def numbers_of(rows: Any) -> Numbers:
 
 
 def masked(series: Series, valid: Array) -> Series:
+    """Return `series` with a null in each row where `valid` is false."""
     if valid.dtype != bool or valid.shape[:1] != (series.length,):
         raise UnfitError(f"its mask is not {series.length} booleans. Give one for each row")
     if valid.ndim > 1:
@@ -129,7 +132,7 @@ def masked(series: Series, valid: Array) -> Series:
 
 
 def spread(present: list[Any], valid: Array | None, null: object) -> list[Any]:
-    """`present`, with `null` put in wherever `valid` is false."""
+    """Return `present`, with `null` inserted wherever `valid` is false."""
     if valid is None:
         return present
     values = iter(present)

@@ -1,4 +1,4 @@
-"""How to reach a cluster's nodes: their addresses, TLS and login. Making it may block."""
+"""How to reach a cluster's nodes: their addresses, TLS and login. `Access.of` may block."""
 
 import ssl
 from collections.abc import Callable
@@ -27,7 +27,8 @@ class Access:
     endpoint_of: Callable[[str, Address], Endpoint]
     tls: ssl.SSLContext | None
     auth_provider: Any
-    proxy_name: str | None = None  # What certificates must name, where server names pick the node.
+    # The host that a bundle's proxy must have a certificate for. Its server names select nodes.
+    proxy_name: str | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> "Access":
@@ -69,7 +70,10 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
 
 
 def _from_bundle(path: str, provider: Any) -> Access:
-    """The driver reads the bundle and asks its metadata service, and connects to no node."""
+    """Return the access that a secure connect bundle describes.
+
+    The driver reads the bundle and queries its metadata service. It connects to no node.
+    """
     from cassandra.cluster import Cluster  # Slow to import, and needed nowhere else.
 
     cloud = {"secure_connect_bundle": path, "use_default_tempdir": True}

@@ -31,8 +31,8 @@ _MAX_WRITE_REPLY_BYTES = _MAX_ERROR_BYTES = 1 << 20
 
 
 class _BurstReplies(NamedTuple):
-    places: dict[int, int]  # Of the requests still unanswered, by stream.
-    replies: dict[int, Reply]  # By place.
+    places: dict[int, int]  # For each unanswered stream, its request's index in the burst.
+    replies: dict[int, Reply]  # By that index.
 
 
 class _Pending(NamedTuple):
@@ -55,8 +55,8 @@ class Connection(asyncio.BufferedProtocol):
         self._staged = 0
         self._header: Header | None = None  # Of the frame whose body is arriving.
         self._body: memoryview | None = None  # None while a body is being dropped.
-        self._missing = 0
-        self._begun = 0.0  # When that header came.
+        self._missing = 0  # The bytes of that body that have yet to arrive.
+        self._begun = 0.0  # When that header arrived.
         self._low_water = 1
 
     @property
@@ -65,7 +65,7 @@ class Connection(asyncio.BufferedProtocol):
 
     @property
     def is_shedding(self) -> bool:
-        """Whether shed requests are waiting to be told apart, which a new one would put off."""
+        """Whether OVERLOADED errors wait to be matched to requests. A new request delays that."""
         return bool(self._shed)
 
     def send(
@@ -99,7 +99,8 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
         self._socket = transport.get_extra_info("socket")
         self._descriptor: int = self._socket.fileno()
-        # Linux keeps the mark within its buffer. TLS holds back bytes that the mark would wait for.
+        # A low-water mark is safe only on Linux, which keeps it within the receive buffer, and
+        # without TLS, which holds back bytes that the mark would wait for.
         self._can_gather = sys.platform == "linux" and not transport.get_extra_info("sslcontext")
         _open_connections.add(self)
 
@@ -152,11 +153,14 @@ class Connection(asyncio.BufferedProtocol):
         return pending.reply
 
     def _time_out(self) -> None:
-        """The connection may be half open, and nothing else would tell."""
+        """Close the connection. It may be half open, and a timeout is the only sign of that."""
         self.close(TimeoutError(f"no answer within {self._timeout:g} s"))
 
     def _set_low_water(self) -> None:
-        """Have the kernel gather what must come. Each wake-up takes the GIL from the trainer."""
+        """Set SO_RCVLOWAT, so that the kernel wakes us only when all expected bytes are there.
+
+        Each wake-up takes the GIL from the trainer.
+        """
         if self.closed or not self._can_gather:
             return
         size = self._missing
@@ -172,7 +176,10 @@ class Connection(asyncio.BufferedProtocol):
         return next(iter(self._pending.values())).burst if self._pending else None
 
     def _take_acknowledgements(self, data: memoryview) -> int:
-        """The short way for the usual replies to a burst. Returns the bytes that it has used."""
+        """Handle a burst's bare acknowledgements at the start of `data`, and return their bytes.
+
+        This is the fast path for the usual replies to writes.
+        """
         used = 0
         for stream in frames.acknowledged_streams(data):
             if (pending := self._pending.get(stream)) is None or pending.burst is None:
@@ -182,6 +189,7 @@ class Connection(asyncio.BufferedProtocol):
         return used
 
     def _unstage(self, end: int) -> None:
+        """Parse the first `end` bytes of the staging buffer, and keep any incomplete header."""
         start = 0
         while not self.closed:
             if self._header is None:
@@ -203,6 +211,7 @@ class Connection(asyncio.BufferedProtocol):
         self._staging[: self._staged] = self._staging[start:end]
 
     def _begin(self, header: Header) -> None:
+        """Start on a frame: choose the buffer for its body, or leave it None to drop the body."""
         self._header, self._missing, self._begun = header, header.body_bytes, time.monotonic()
         if header.stream < 0:
             return  # An event. None was asked for.
@@ -222,6 +231,7 @@ class Connection(asyncio.BufferedProtocol):
             self._body = memoryview(self._buffers.take(header.body_bytes))[: header.body_bytes]
 
     def _advance(self, size: int) -> None:
+        """Count `size` more bytes of the current body, and handle the frame if it is complete."""
         self._missing -= size
         if self._missing or self._header is None:
             return
@@ -256,6 +266,7 @@ class Connection(asyncio.BufferedProtocol):
         self._release(header.stream)
 
     def _release(self, stream: int) -> None:
+        """Free a stream. If it is the last of a burst, complete the burst's future."""
         reply, _, timer, burst = self._pending.pop(stream)
         if burst:
             del burst.places[stream]
@@ -270,7 +281,7 @@ _open_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
 def _drop_inherited_sockets() -> None:
-    """Let go of the parent's sockets without a word on them.
+    """In a forked child, release the parent's sockets without sending anything on them.
 
     Each descriptor is replaced rather than closed: the inherited objects still hold its number.
     """

@@ -1,4 +1,4 @@
-"""From an endpoint to a connection that is secured and logged in."""
+"""Opens a connection to an endpoint: TCP, TLS, STARTUP and the login."""
 
 import asyncio
 import ssl
@@ -51,7 +51,12 @@ async def connect(
 
 
 def _check_name(certificate: dict[str, Any], host: str) -> None:
-    """`ssl` can check only the server name, which a bundle's proxy takes for a node's id."""
+    """Raise unless `certificate` is valid for `host`, the proxy of a secure connect bundle.
+
+    No public library call can do this check. `ssl` checks only the server name (SNI), which here is
+    the id of the node behind the proxy. Python 3.12 removed `ssl.match_hostname`, and
+    cassandra-driver has no matcher of its own. OpenSSL has already verified the chain.
+    """
     host = host.lower()
     accepted = {("DNS", host), ("DNS", f"*.{host.partition('.')[2]}"), ("IP Address", host)}
     named = {(kind, name.lower()) for kind, name in certificate.get("subjectAltName", ())}
@@ -85,7 +90,10 @@ async def _log_in(connection: Connection, node: Endpoint, provider: Any, scheme:
 
 
 async def _call(method: Any, *arguments: object) -> Any:
-    """Call the user's provider off the loop: it may ask a token service or a key store."""
+    """Call a method of the user's auth provider on a thread.
+
+    It may block on a token service or a key store, which must not stall the event loop.
+    """
     try:
         return await asyncio.to_thread(method, *arguments)
     except Exception as error:

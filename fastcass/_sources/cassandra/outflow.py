@@ -1,7 +1,7 @@
-"""Rows on their way to the cluster: a few bursts in flight, and one chunk waiting behind them.
+"""Sends rows to the cluster, with a few bursts in flight and one chunk queued behind them.
 
 A burst is many requests that share a task, a future, a timer and a system call. All of this runs on
-the loop. The counts may be read from anywhere.
+the event loop. The counts may be read from any thread.
 """
 
 import asyncio
@@ -30,18 +30,19 @@ class _QueuedChunk:
     statement: Statement
     timestamp: int
     rows: int
-    unfinished: int  # Bursts.
+    unfinished: int  # How many of its bursts are not yet acknowledged.
 
 
 class Outflow:
-    """With `restamp`, each attempt has a new timestamp, and a chunk waits for the one before it.
+    """Sends chunks of rows in order, within the limits on concurrency and rate.
 
-    That is for lists that are not frozen: written twice at one time, they hold each element twice.
+    With `restamp`, each attempt gets a new timestamp, and a chunk waits for the one before it. That
+    is for non-frozen lists: written twice with one timestamp, they hold each element twice.
     """
 
     def __init__(self, client: WritingClient, *, restamp: bool) -> None:
         self.stored = 0  # Rows that the cluster has acknowledged.
-        self.complete = 0  # Those of them that come before any that it has not.
+        self.complete = 0  # Rows in the leading chunks that are fully acknowledged.
         self._client, self._restamp = client, restamp
         self._concurrency = Concurrency(client.settings.concurrency, len(client.topology.hosts))
         self._cap = RateCap(client.settings)
@@ -53,7 +54,7 @@ class Outflow:
         self._last_timestamp = 0
 
     async def put(self, statement: Statement, bursts: Sequence[Burst]) -> None:
-        """Returns once the chunk is next in line. Where keys repeat, a later chunk wins."""
+        """Queue a chunk, and return once it is next in line. If keys repeat, a later chunk wins."""
         while self._waiting or self._error or (self._restamp and self._tasks):
             await self._change()
         chunk = _QueuedChunk(
@@ -64,7 +65,10 @@ class Outflow:
         self._dispatch()
 
     async def drain(self) -> None:
-        """Bursts in flight may finish after a failure too, so that the counts are final."""
+        """Wait for the bursts in flight, and then raise the first error, if there was one.
+
+        It waits after a failure too, so that the counts are final.
+        """
         while self._tasks:
             await asyncio.wait(self._tasks)
         if self._error:
@@ -77,6 +81,7 @@ class Outflow:
         await self._changed.wait()
 
     def _now(self) -> int:
+        """Return a write timestamp in microseconds, which is later than all earlier ones."""
         self._last_timestamp = max(time.time_ns() // 1000, self._last_timestamp + 1)
         return self._last_timestamp
 

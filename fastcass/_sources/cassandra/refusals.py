@@ -1,4 +1,4 @@
-"""Refusals that a server tells apart only in words.
+"""Recognises the server's refusals that differ only in the text of their message.
 
 The protocol has one code for every invalid request, and one for every denial. All matching of a
 server's English is here, and each function says whose wording it knows.
@@ -12,13 +12,13 @@ _CONFIG_ERROR = 0x2300
 
 
 def is_transient_denial(error: ServerError) -> bool:
-    """Cassandra says "denied" also when it merely failed to read its own table of roles."""
+    """Whether Cassandra denied a request only because it failed to read its table of roles."""
     denied = error.code in (ErrorCode.UNAUTHORIZED, ErrorCode.BAD_CREDENTIALS)
     return denied and bool(re.search(r"^Unable to perform|timed out", error.message))
 
 
 def is_page_size_guardrail(error: ServerError) -> bool:
-    """Cassandra's `page_size_fail_threshold`."""
+    """Whether the page size is over Cassandra's `page_size_fail_threshold`."""
     return error.code == ErrorCode.INVALID and "page size" in error.message
 
 
@@ -29,17 +29,20 @@ def max_page_rows(error: ServerError) -> int | None:
 
 
 def is_consistency_guardrail(error: ServerError) -> bool:
-    """Cassandra's `read_consistency_levels_disallowed`."""
+    """Whether the level is among Cassandra's `read_consistency_levels_disallowed`."""
     return error.code == ErrorCode.INVALID and "consistency level" in error.message.lower()
 
 
 def is_rate_limit(error: ServerError) -> bool:
-    """ScyllaDB's limit on the requests for one partition."""
+    """Whether the request hit ScyllaDB's rate limit for one partition."""
     return error.code == _CONFIG_ERROR and "rate limit" in error.message.lower()
 
 
 def lists_too_many_keys(message: str) -> bool:
-    """A long `IN` list: "partition keys" in Cassandra, "partitions keys" in Astra, and ScyllaDB."""
+    """Whether an `IN` list was too long.
+
+    Cassandra says "partition keys" and Astra "partitions keys". ScyllaDB's wording is matched too.
+    """
     return bool(re.search(r"partitions?.key|cartesian|IN restriction", message, re.IGNORECASE))
 
 
@@ -48,10 +51,13 @@ def needs_filtering(message: str) -> bool:
 
 
 def needs_select_masked(message: str) -> bool:
-    """Cassandra lets only some roles restrict a masked column, which `token()` of a key does."""
+    """Whether Cassandra wants the permission to restrict a masked column.
+
+    A scan needs it for a masked partition key, which it restricts through `token()`.
+    """
     return "SELECT_MASKED" in message
 
 
 def mixes_token_and_key(message: str) -> bool:
-    """ScyllaDB takes no `token()` beside another restriction on the partition key."""
+    """Whether ScyllaDB refused `token()` beside another restriction on the partition key."""
     return "both a normal relation and a token relation" in message
