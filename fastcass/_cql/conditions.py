@@ -75,8 +75,8 @@ def choice_in(relation: str) -> Choice | None:
         return None
     column, operator, right = unquote(match[1]), match[2], match[3]
     if operator == "=" or right == "?":
-        return Choice(column, (right,), operator != "=")
-    return Choice(column, tuple(filter(None, _split(right[1:-1], ","))), False)
+        return Choice(column, (right,), is_bound_list=operator != "=")
+    return Choice(column, tuple(filter(None, _split(right[1:-1], ","))), is_bound_list=False)
 
 
 def _masked(text: str) -> str:

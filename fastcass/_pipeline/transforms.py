@@ -4,7 +4,7 @@ import random
 import sys
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -42,9 +42,8 @@ class Transforms:
     keeps_cells: bool = True  # Otherwise collation takes user types and tuples apart.
 
     def __bool__(self) -> bool:
-        return any(
-            step is not None for step in (self.transform, self.collate_fn, self.batch_transform)
-        )
+        steps = (self.transform, self.collate_fn, self.batch_transform)
+        return any(step is not None for step in steps)
 
     def __call__(self, samples: Any, cells: Container[int] = ()) -> Any:
         """Apply all steps to a list of samples, or to one sample if not `batched`.
@@ -241,19 +240,13 @@ def _generators_held() -> Iterator[None]:
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """Seed the global generators, and restore them so that the training's draws do not change."""
-    torch = sys.modules.get("torch")  # A transform that draws from it has loaded it.
-    generator = torch and torch.default_generator
-    states = random.getstate(), np.random.get_state(legacy=False)
-    torch_state = generator and generator.get_state()
-    random.seed(seed)
-    # Both are Mersenne twisters. The extra 1 keeps NumPy's sequence from repeating Python's.
-    np.random.seed([*divmod(seed, 1 << 32), 1])
-    if generator:
-        generator.manual_seed(seed)
-    try:
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state(legacy=False))
+        random.seed(seed)
+        # Both are Mersenne twisters. The extra 1 keeps NumPy's sequence from repeating Python's.
+        np.random.seed([*divmod(seed, 1 << 32), 1])
+        if torch := sys.modules.get("torch"):  # A transform that draws from it has loaded it.
+            restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
+            torch.default_generator.manual_seed(seed)
         yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        if generator:
-            generator.set_state(torch_state)

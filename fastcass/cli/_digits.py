@@ -24,9 +24,8 @@ class Result(NamedTuple):
 def store(session: Any, cluster: str) -> tuple[Table, Table]:
     """Write a training table and a test table."""
     pixels, labels = load_digits(return_X_y=True)
-    rows = list(
-        zip(range(len(labels)), (pixels / _MAX_PIXEL).tolist(), labels.tolist(), strict=True)
-    )
+    scaled = (pixels / _MAX_PIXEL).tolist()
+    rows = list(zip(range(len(labels)), scaled, labels.tolist(), strict=True))
     parts = train_test_split(rows, test_size=0.2, stratify=labels, random_state=0)
     session.execute(
         "CREATE KEYSPACE demo "

@@ -3,7 +3,7 @@
 import json
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -169,11 +169,9 @@ def _state_of(node: "LocalNode") -> dict[str, object]:
 @contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
     """Make `kill` and a closed terminal act like Ctrl-C, which takes a starting JVM down too."""
-    fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) is signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, signal.default_int_handler)
-    try:
+    with ExitStack() as restore:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                restore.callback(signal.signal, number, signal.SIG_DFL)
         yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)

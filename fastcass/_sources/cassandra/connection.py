@@ -87,10 +87,10 @@ class Connection(asyncio.BufferedProtocol):
         self.closed = True
         self._transport.abort()
         _open_connections.discard(self)
-        for reply, _, timer, _ in self._pending.values():
-            timer.cancel()
-            if not reply.done():
-                reply.set_exception(cause or ConnectionError("the connection was closed"))
+        for pending in self._pending.values():
+            pending.timer.cancel()
+            if not pending.reply.done():
+                pending.reply.set_exception(cause or ConnectionError("the connection was closed"))
         self._pending.clear()
         self._shed.clear()
         self._header = self._body = None
@@ -219,15 +219,15 @@ class Connection(asyncio.BufferedProtocol):
         if header.stream == 0 and is_error:
             self._body = memoryview(bytearray(header.body_bytes))
             return
-        if header.stream not in self._pending:
+        if (pending := self._pending.get(header.stream)) is None:
             raise malformed(f"it answers stream {header.stream}, on which nothing was asked")
-        reply, max_bytes, _, _ = self._pending[header.stream]
-        if header.body_bytes > max_bytes:
-            if not reply.done():
-                reply.set_exception(ReplyTooLargeError(header.body_bytes, max_bytes))
+        if header.body_bytes > pending.max_bytes:
+            if not pending.reply.done():
+                error = ReplyTooLargeError(header.body_bytes, pending.max_bytes)
+                pending.reply.set_exception(error)
             if len(self._pending) == 1 or header.body_bytes > frames.MAX_FRAME_BYTES:
                 self.close()  # Cheaper than receiving it all.
-        elif not reply.done():
+        elif not pending.reply.done():
             self._body = memoryview(self._buffers.take(header.body_bytes))[: header.body_bytes]
 
     def _advance(self, size: int) -> None:
@@ -252,29 +252,29 @@ class Connection(asyncio.BufferedProtocol):
             self._answer(header._replace(stream=stream), body)
 
     def _answer(self, header: Header, body: memoryview | None) -> None:
-        reply, max_bytes, _, burst = self._pending[header.stream]
-        if body is not None and not reply.done():
+        pending = self._pending[header.stream]
+        if body is not None and not pending.reply.done():
             arriving = time.monotonic() - self._begun
             try:
-                opened = frames.open_reply(header, body, max_bytes)
-                if burst:
+                opened = frames.open_reply(header, body, pending.max_bytes)
+                if burst := pending.burst:
                     burst.replies[burst.places[header.stream]] = opened
                 else:
-                    reply.set_result(opened._replace(seconds_arriving=arriving))
+                    pending.reply.set_result(opened._replace(seconds_arriving=arriving))
             except ReplyTooLargeError as error:
-                reply.set_exception(error)
+                pending.reply.set_exception(error)
         self._release(header.stream)
 
     def _release(self, stream: int) -> None:
         """Free a stream. If it is the last of a burst, complete the burst's future."""
-        reply, _, timer, burst = self._pending.pop(stream)
-        if burst:
+        pending = self._pending.pop(stream)
+        if burst := pending.burst:
             del burst.places[stream]
             if burst.places:
                 return
-            if not reply.done():
-                reply.set_result(burst.replies)
-        timer.cancel()
+            if not pending.reply.done():
+                pending.reply.set_result(burst.replies)
+        pending.timer.cancel()
 
 
 _open_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
