@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fastcass import _progress
+from fastcass._util import progress
 
 
 class Stream(io.StringIO):
@@ -15,7 +15,7 @@ class Stream(io.StringIO):
 @pytest.mark.parametrize("is_terminal", [True, False])
 @pytest.mark.parametrize(("method", "task"), [("count", "Counting"), ("to_arrow", "Reading")])
 def test_progress_shows_on_a_terminal_alone(ids, monkeypatch, is_terminal, method, task):
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", stream := Stream(is_terminal))
     getattr(ids, method)()
     shown = stream.getvalue()

@@ -13,13 +13,13 @@ import pytest
 from cassandra.metadata import Murmur3Token
 
 import fastcass
-from fastcass import _progress
 from fastcass._cql.types import CqlType
 from fastcass._ops.write import keys
 from fastcass._ops.write.batches import batches_of
 from fastcass._ops.write.cells import TableColumn
 from fastcass._sources.cassandra.connection import Connection
 from fastcass._sources.cassandra.writing import WritingClient
+from fastcass._util import progress
 from fastcass.errors import AuthenticationError, ClusterError, ConfigError, DataError
 from tests.support import encoding
 from tests.support.scripted import Answer, ScriptedNode, ScriptedTable, error
@@ -89,7 +89,7 @@ def test_consistency_is_local_quorum_unless_it_is_set(node, monkeypatch):
 
 
 def test_a_terminal_shows_progress_and_the_result_says_what_was_done(node, monkeypatch, capsys):
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert upsert(node, rows(0, 3)) == fastcass.Written("ks.t", 3, ("id",), False, None)
     assert "Writing ks.t" in capsys.readouterr().err
