@@ -8,10 +8,10 @@ from importlib.metadata import version as _version
 
 from fastcass import errors
 from fastcass._loader import Loader
-from fastcass._ops.count import Estimate
 from fastcass._ops.write import Written, write
 from fastcass._pipeline.stats import Stats
 from fastcass._plan.shards import CompositeShards, RangeShards
+from fastcass._sources.base import Estimate
 from fastcass._spec import columns as _columns
 from fastcass._spec.cluster import ClusterConfig
 from fastcass._spec.columns import Column, Stack

@@ -1,64 +1,103 @@
-"""The NumPy loader, and what all loaders have in common."""
+"""The NumPy loader, and the methods that all scanning loaders have."""
 
-import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, Self
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any, Self, Unpack
 
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._pipeline.iterators import AsyncEpochIterator, EpochIterator
-from fastcass._pipeline.runner import Feed
+from fastcass._pipeline.runner import EpochRunner
 from fastcass._pipeline.stats import Stats
-from fastcass._plan.shards import Shard, Sharding
-from fastcass._spec.options import Options
-from fastcass._spec.settings import check_keywords
+from fastcass._plan.shards import Shard
+from fastcass._spec.cluster import settings_for
+from fastcass._spec.options import (
+    LoaderKeywords,
+    LoaderOptions,
+    checked_shard,
+    shows_options,
+    split_keywords,
+)
+from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
-from fastcass.errors import ConfigError
+
+State = Mapping[str, Any] | Sequence[Mapping[str, Any]]  # One rank's state, or those of all ranks.
+
+NO_LENGTH = "A scan has no len(), as rows are not counted. Pass steps_per_epoch= for one."
 
 
 class Controls:
-    """The methods that every loader has."""
+    """The methods that every scanning loader has."""
 
-    _feed: Feed
+    _runner: EpochRunner
+    _shard: Shard
 
     @property
     def stats(self) -> Stats:
         """The figures of the epoch that is running, or else of the last one."""
-        return self._feed.stats
+        return self._runner.stats
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next iteration. Without it, epochs count up from 0."""
-        self._feed.schedule.set_epoch(parsing.argument("epoch", epoch, parsing.integer(0)))
+        """Choose the epoch of the next iteration. Without this, epochs count up from 0.
+
+        Example:
+            >>> loader = fastcass.Loader(table, 256, shuffle=True)
+            >>> loader.set_epoch(7)
+            >>> _ = list(loader)
+            >>> loader.stats.epoch
+            7
+        """
+        self._runner.counter.set_epoch(parsing.argument("epoch", epoch, parsing.integer(0)))
 
     def state_dict(self, *, steps: int | None = None) -> dict[str, Any]:
-        """The position after the last batch delivered: small, JSON-safe and without credentials.
+        """Return the position after the last batch delivered. It is small and JSON-safe.
+
+        It holds no credentials, and making it sends no message to any other rank.
 
         Args:
-            steps: Give the position after this many batches of the present epoch instead, for a
-                loop that reads up to three batches ahead of the one it trains on.
-        """
-        return self._feed.state_dict(steps)
+            steps: Return the position after this many batches of the present epoch instead. That
+                is for a loop that reads up to three batches ahead of the one that it trains on.
 
-    def load_state_dict(
-        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, strict: bool = True
-    ) -> None:
+        Example:
+            >>> loader = fastcass.Loader(table, 256)
+            >>> _ = next(iter(loader))
+            >>> loader.state_dict()["epoch"]
+            0
+        """
+        return self._runner.state_dict(self._shard, steps)
+
+    def load_state_dict(self, state: State, *, strict: bool = True) -> None:
         """Make the next iteration give the batches that would have followed `state`.
 
         Args:
             state: From `state_dict`. With the list of all ranks' states, the world size may differ.
-            strict: If the rows at that position have changed since, raise. False warns instead, and
-                goes on from a little earlier, which repeats rows and loses none.
+            strict: Raise `StateError` if the rows at that position have changed since. False warns
+                instead and goes on from a little earlier, which repeats rows and loses none.
+
+        Example:
+            >>> first, second = fastcass.Loader(table, 256), fastcass.Loader(table, 256)
+            >>> _ = next(iter(first))
+            >>> second.load_state_dict(first.state_dict())
+            >>> [len(labels) for features, labels in second]
+            [256, 88]
         """
-        self._feed.load_state_dict(state, strict)
+        self._runner.load_state_dict(self._shard, state, strict=strict)
 
     def refresh_cache(self) -> None:
-        """Discard the cached rows, those of other ranks too. The next epoch fetches them again."""
-        self._feed.refresh_cache()
+        """Discard the cached rows, those of other ranks too. The next epoch fetches them again.
+
+        Example:
+            >>> loader = fastcass.Loader(table, 256, cache="cache")
+            >>> _ = list(loader)
+            >>> loader.refresh_cache()
+            >>> _ = list(loader)
+            >>> loader.stats.cached_rows
+            0
+        """
+        self._runner.refresh_cache()
 
     def close(self) -> None:
         """Release connections, threads and buffers. Batches stay valid. A new epoch reconnects."""
-        self._feed.close()
+        self._runner.handle.close()
 
     def __enter__(self) -> Self:
         return self
@@ -66,102 +105,56 @@ class Controls:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def __bool__(self) -> bool:
+        return True  # Otherwise Python would ask for a length.
 
+
+@shows_options(LoaderKeywords, rank=0, world_size=1)
 class Loader(Controls):
-    """Yields NumPy batches to `for` and to `async for`. Each iteration is one epoch.
+    """Yields a table's rows as NumPy batches, to `for` and to `async for`.
 
-    A batch is yours to keep. It connects on first use, and keeps its connections between epochs.
+    Each iteration is one epoch, and holds each row once. A batch is yours to keep. The loader
+    connects on first use, and keeps its connections between epochs.
 
     Args:
         table: What to read.
-        batch_size: Rows in a batch. None yields single samples.
-        shuffle: Give a new order in each epoch.
-        seed: With the epoch, it decides that order.
-        drop_last: Leave out a last batch that is not full.
-        in_order: False takes pages as they arrive, and gives up a repeatable order and resume.
-        rank: Which of the shards to read.
-        world_size: How many shards there are.
-        sharding: `"hash"`, which is the default, a `RangeShards` or a `CompositeShards`.
-        steps_per_epoch: Give this many full batches, and repeat rows if the shard runs out.
-        transform: A function of one sample, which is shaped like `columns`. Results are stacked.
-        batch_transform: A function of the whole batch, after that.
-        cache: A folder in which the first epoch keeps its rows, and from which later ones read.
-        **settings: Any setting, such as `concurrency=8`. It beats the `FASTCASS_*` variable.
+        {options}
+
+    The arguments from `hosts` on are settings. Each beats its `FASTCASS_*` variable.
+
+    Example:
+        >>> with fastcass.Loader(table, batch_size=256, shuffle=True) as loader:
+        ...     [features.shape for features, labels in loader]
+        [(256, 64), (256, 64), (88, 64)]
     """
 
     def __init__(
-        self,
-        table: Table,
-        batch_size: int | None,
-        *,
-        shuffle: bool = False,
-        seed: int = 0,
-        drop_last: bool = False,
-        in_order: bool = True,
-        rank: int = 0,
-        world_size: int = 1,
-        sharding: Sharding | str = None,
-        steps_per_epoch: int | None = None,
-        transform: Callable[[Any], Any] | None = None,
-        batch_transform: Callable[[Any], Any] | None = None,
-        cache: str | os.PathLike[str] | None = None,
-        **settings: Any,
+        self, table: Table, batch_size: int | None, **keywords: Unpack[LoaderKeywords]
     ) -> None:
-        check_keywords(settings, Loader.__init__)
-        options = Options(
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            in_order=in_order,
-            sharding=sharding,
-            steps_per_epoch=steps_per_epoch,
-            transform=transform,
-            batch_transform=batch_transform,
-            cache=cache,
-        )
-        self._feed = Feed(checked_table(table), options, settings)
-        self._feed.shard = checked_shard(rank, world_size)
+        given, settings = split_keywords(keywords, Loader.__init__)
+        options, spec = LoaderOptions(batch_size, **given), checked_table(table)
+        self._runner = EpochRunner(spec, options, settings_for(spec.cluster, settings))
+        self._shard = checked_shard(given.get("rank", 0), given.get("world_size", 1))
         self._slabs = NumpySlabs()
 
     def __iter__(self) -> Iterator[Any]:
-        return EpochIterator(self._feed.batches(self._slabs))
+        return EpochIterator(self._runner.batches(self._shard, self._slabs))
 
     def __aiter__(self) -> AsyncIterator[Any]:
-        return AsyncEpochIterator(partial(self._feed.batches, self._slabs, None))
+        runner, shard, slabs = self._runner, self._shard, self._slabs
+        return AsyncEpochIterator(lambda count: runner.batches(shard, slabs, received=count))
 
     def __len__(self) -> int:
-        return length_of(self._feed)
-
-    def __bool__(self) -> bool:
-        return True
+        """It is never an estimate: trainers stop at the length, and would cut the epoch short."""
+        if (steps := self._runner.options.steps_per_epoch) is None:
+            raise TypeError(NO_LENGTH)
+        return steps
 
     def __repr__(self) -> str:
-        return f"Loader({self._feed.table!r}, batch_size={self._feed.options.batch_size})"
+        return f"Loader({self._runner.table!r}, batch_size={self._runner.options.batch_size})"
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         self.close()
-
-
-def length_of(feed: Feed) -> int:
-    """Never an estimate: trainers stop at the length, and would cut the epoch short."""
-    if feed.options.steps_per_epoch is None:
-        raise TypeError(
-            "A scan has no len(), as rows are not counted. Pass steps_per_epoch= for one."
-        )
-    return feed.options.steps_per_epoch
-
-
-def checked_table(table: object) -> Table:
-    if not isinstance(table, Table):
-        name = repr(table) if isinstance(table, str) else "'keyspace.table'"
-        raise ConfigError(f"A {type(table).__name__} is not a table: pass fastcass.Table({name}).")
-    return table
-
-
-def checked_shard(rank: object, world_size: object) -> Shard:
-    size = parsing.argument("world_size", world_size, parsing.integer(1))
-    return Shard(parsing.argument("rank", rank, parsing.integer(0, size - 1)), size)

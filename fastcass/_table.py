@@ -1,23 +1,19 @@
-"""What to read."""
+"""The public `Table`: what to read, and the ways to read it without a loader."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
-from fastcass._cql.conditions import clean_where
-from fastcass._cql.statements import TableName
-from fastcass._cql.values import checked_params
-from fastcass._ops import count as _census
-from fastcass._ops.count import Estimate
-from fastcass._pipeline.runner import Feed
+from fastcass._ops import count
+from fastcass._ops.read import read_all
 from fastcass._plan.splits import Split, shares
-from fastcass._spec.cluster import as_cluster_config
-from fastcass._spec.columns import Columns, checked_columns
-from fastcass._spec.options import Options
+from fastcass._sources.base import Estimate
+from fastcass._spec.cluster import settings_for
+from fastcass._spec.settings import SettingKeywords
+from fastcass._spec.table import TableSpec
 from fastcass._util import parsing
 from fastcass._util.extras import needs_extra
 from fastcass._util.suggest import suggests_keywords
-from fastcass.errors import ConfigError
 
 if TYPE_CHECKING:
     import pandas
@@ -25,9 +21,8 @@ if TYPE_CHECKING:
 
 
 @suggests_keywords
-@dataclass(frozen=True)
-class Table:
-    """The rows and columns to read. It holds no connection, never changes, and pickles.
+class Table(TableSpec):
+    """The rows and columns to read. A table holds no connection, never changes, and pickles.
 
     Args:
         name: `keyspace.table`, spelled as in CQL.
@@ -43,32 +38,14 @@ class Table:
         cluster: A `ClusterConfig`, hosts as in `"db1,db2:9142"`, or cassandra-driver's `Cluster`
             or `Session`, whose settings are copied. None takes the `FASTCASS_*` variables, and
             then 127.0.0.1:9042.
+
+    Each method that reads rows takes the settings that `Loader` takes, such as `concurrency=8`.
+
+    Example:
+        >>> some = fastcass.Table("shop.samples", "features", where="id IN ?", params=[[1, 2, 3]])
+        >>> some.read().shape
+        (3, 64)
     """
-
-    name: str
-    columns: Columns = field(default=None, hash=False)
-    _: KW_ONLY
-    where: str | None = None
-    params: Sequence[Any] = field(default=(), hash=False)
-    allow_filtering: bool = False
-    nulls: str = "raise"
-    cluster: Any = None
-    _splits: tuple[Split, ...] = ()  # A field, so that `dataclasses.replace` keeps it.
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.where, str | None):
-            raise ConfigError(f"where={self.where!r} is not valid: give CQL, as in 'day = ?'.")
-        checked = {
-            "name": str(TableName.parse(self.name)),
-            "columns": checked_columns(self.columns),
-            "where": clean_where(self.where or "") or None,
-            "params": checked_params(self.params),
-            "cluster": as_cluster_config(self.cluster),
-        }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
-        policies = parsing.one_of(["raise", "mask", "skip"])
-        parsing.normalize(self, allow_filtering=parsing.flag, nulls=policies)
 
     def __bool__(self) -> bool:
         return True
@@ -82,10 +59,15 @@ class Table:
         )
 
     def split(self, fractions: Iterable[float], seed: int = 0) -> tuple["Table", ...]:
-        """One table for each fraction. Together they hold every row, and they share no partition.
+        """Return one table for each fraction. Together they hold every row, and share no partition.
 
-        The fractions add up to 1, and are shares of the token ring, so row counts follow them only
+        The fractions add up to 1. They are shares of the token ring, so row counts follow them only
         on average. A partition's split depends on its key, `seed` and `fractions` alone.
+
+        Example:
+            >>> train, test = table.split([0.8, 0.2])
+            >>> train.count() + test.count()
+            600
         """
         seed = parsing.argument("seed", seed, parsing.seed)
         return tuple(
@@ -93,33 +75,54 @@ class Table:
             for low, high in parsing.argument("fractions", fractions, shares)
         )
 
-    def read(self, **settings: Any) -> Any:
-        """All rows as one batch, in token order. Takes the settings that `Loader` takes."""
-        feed = Feed(self, Options(batch_size=None), settings)
-        try:
-            return feed.read_all()
-        finally:
-            feed.close()
+    def read(self, **settings: Unpack[SettingKeywords]) -> Any:
+        """Return all rows as one NumPy batch, in token order.
 
-    def to_arrow(self, **settings: Any) -> "pyarrow.Table":
-        """All rows as an Arrow table, in token order. Takes the settings that `Loader` takes.
+        Example:
+            >>> features, labels = table.read()
+            >>> features.shape, labels.shape
+            ((600, 64), (600,))
+        """
+        return read_all(self, settings_for(self.cluster, settings))
+
+    def to_arrow(self, **settings: Unpack[SettingKeywords]) -> "pyarrow.Table":
+        """Return all rows as an Arrow table, in token order.
 
         A null stays a null, unless its column has a `fill` or the table has `nulls="skip"`.
+
+        Example:
+            >>> table.to_arrow().column_names
+            ['features', 'label']
         """
         with needs_extra("pandas"):
             from fastcass._ops.arrow import read_table
-        return read_table(self, settings)
+        return read_table(self, settings_for(self.cluster, settings))
 
-    def to_pandas(self, **settings: Any) -> "pandas.DataFrame":
-        """The same as a DataFrame. A column that holds a null gets one of the nullable dtypes."""
+    def to_pandas(self, **settings: Unpack[SettingKeywords]) -> "pandas.DataFrame":
+        """Return all rows as a DataFrame. A column that holds a null gets a nullable dtype.
+
+        Example:
+            >>> table.to_pandas()["label"].dtype
+            dtype('int32')
+        """
         with needs_extra("pandas"):
             from fastcass._decode.arrow.frames import as_frame
         return as_frame(self.to_arrow(**settings), always_nullable=self.nulls == "mask")
 
-    def count(self, **settings: Any) -> int:
-        """The number of rows that a pass delivers. It costs the server about as much as a pass."""
-        return _census.count(self, settings)
+    def count(self, **settings: Unpack[SettingKeywords]) -> int:
+        """Count the rows that a pass delivers. That costs the server about as much as a pass.
 
-    def estimate(self, **settings: Any) -> Estimate:
-        """The approximate `rows` and `bytes` of a pass, from a sample of bounded size."""
-        return _census.estimate(self, settings)
+        Example:
+            >>> table.count()
+            600
+        """
+        return count.count(self, settings_for(self.cluster, settings))
+
+    def estimate(self, **settings: Unpack[SettingKeywords]) -> Estimate:
+        """Return the approximate `rows` and `bytes` of a pass, from a sample of bounded size.
+
+        Example:
+            >>> table.estimate().rows
+            600
+        """
+        return count.estimate(self, settings_for(self.cluster, settings))

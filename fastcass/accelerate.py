@@ -22,6 +22,13 @@ def prepare(accelerator: Accelerator, loader: DataLoader) -> "_PreparedLoader":
 
     Batches arrive on the accelerator's device, `save_state` and `load_state` cover the position,
     and gradient accumulation syncs on the last batch of each epoch.
+
+    Example:
+        >>> import accelerate, fastcass.accelerate, fastcass.torch
+        >>> loader = fastcass.torch.DataLoader(table, batch_size=256)
+        >>> loader = fastcass.accelerate.prepare(accelerate.Accelerator(cpu=True), loader)
+        >>> [len(labels) for features, labels in loader]
+        [256, 256, 88]
     """
     if not isinstance(loader, DataLoader) or not loader._scans:
         raise ConfigError(
@@ -51,9 +58,9 @@ class _PreparedLoader:
         try:
             with closing(iter(self._loader)) as batches:
                 ahead = next(batches, _END)
-                progress = self._loader._scan._feed.schedule.latest
-                assert progress is not None
-                self._steps = steps = progress.first_step
+                epoch = self._loader._scan._runner.counter.latest
+                assert epoch is not None
+                self._steps = steps = epoch.first_step
                 while ahead is not _END:
                     batch, ahead = ahead, next(batches, _END)
                     self.end_of_dataloader = ahead is _END
@@ -78,7 +85,7 @@ class _PreparedLoader:
             self._steps = None
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch given, and not after the one read ahead."""
+        """Return the position after the last batch given, and not after the one read ahead."""
         return self._loader.state_dict(steps=self._steps)
 
     def load_state_dict(

@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
-from fastcass._loader import checked_table
 from fastcass._ops.count import estimate_of
-from fastcass._pipeline.runner import Feed
+from fastcass._ops.read import batches_of
+from fastcass._pipeline.opening import OpenRequest, TableHandle, cluster_of
 from fastcass._plan.shards import Shard
-from fastcass._spec.settings import check_keywords
+from fastcass._spec.cluster import settings_for
+from fastcass._spec.settings import SettingKeywords, check_keywords
+from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass._util.extras import needs_extra
@@ -23,7 +25,7 @@ with needs_extra("ray"):
     import ray.data
     from ray.data.block import BlockMetadata
 
-    from fastcass._ops.arrow import arrow_feed, batch_rows, record_batches, schema_of
+    from fastcass._ops.arrow import arrow_request, batch_rows, schema_of
 
 __all__ = ["read_cassandra"]
 
@@ -41,9 +43,9 @@ def read_cassandra(
     *,
     override_num_blocks: int | None = None,
     ray_remote_args: Mapping[str, Any] | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> "ray.data.Dataset":
-    """A dataset of the table's rows, with the columns and types of `Table.to_arrow`.
+    """Return a dataset of the table's rows, with the columns and types of `Table.to_arrow`.
 
     This call connects, to learn the table's schema and size. The rows are read by Ray's tasks.
 
@@ -54,20 +56,26 @@ def read_cassandra(
         ray_remote_args: Options for those tasks, as for `ray.remote`.
         settings: Those that `Loader` takes. They are settled here, from keywords and this process's
             `FASTCASS_*` variables. `concurrency` and the rate caps bound all tasks together.
+
+    Example:
+        >>> import fastcass.ray
+        >>> fastcass.ray.read_cassandra(table).count()
+        600
     """
     check_keywords(settings, read_cassandra)
     tasks = parsing.argument(
         "override_num_blocks", override_num_blocks, parsing.optional(parsing.integer(1))
     )
     remote = _remote_keywords(ray_remote_args or {})
-    source = _CassandraDatasource(arrow_feed(checked_table(table), settings), tasks)
+    request = arrow_request(checked_table(table), settings_for(table.cluster, settings))
+    source = _CassandraDatasource(request, tasks)
     return ray.data.read_datasource(
-        source, concurrency=source.most_tasks, override_num_blocks=tasks, **remote
+        source, concurrency=source.max_tasks, override_num_blocks=tasks, **remote
     )
 
 
 def _remote_keywords(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords by which this version of `read_datasource` takes options of `ray.remote`.
+    """Return the keywords by which this version of `read_datasource` takes options of `ray.remote`.
 
     Ray is replacing its `ray_remote_args` with a parameter for each option. It passes over a
     keyword that it does not know in silence, so an option that has no way in is refused here.
@@ -88,19 +96,19 @@ def _remote_keywords(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _CassandraDatasource(ray.data.Datasource):  # type: ignore[misc]
-    """No dataclass, and no repr: Ray exports both, and the settings may hold a password."""
+    """It is no dataclass and has no repr: Ray would export those, with any password."""
 
-    def __init__(self, feed: Feed, tasks: int | None) -> None:
+    def __init__(self, request: OpenRequest, tasks: int | None) -> None:
         super().__init__()
-        self._feed, self._tasks = copy.deepcopy(feed), tasks  # Fails now if it cannot be pickled.
-        with closing(feed):
-            source = feed.open()
-            self._schema, self._size = schema_of(source), estimate_of(source)
-            usual_pages = _PAGES_PER_TASK * source.pace.concurrency.limit
-        self._pages = feed.settings.concurrency or usual_pages
-        self.most_tasks = max(self._pages // _PAGES_PER_TASK, 1)
+        self._request, self._tasks = copy.deepcopy(request), tasks  # Fails now if it cannot pickle.
+        with closing(TableHandle(request)) as handle:
+            table = handle.open()
+            self._schema, self._size = schema_of(table), estimate_of(table)
+        usual_pages = _PAGES_PER_TASK * cluster_of(table).pace.concurrency.limit
+        self._pages = request.settings.concurrency or usual_pages
+        self.max_tasks = max(self._pages // _PAGES_PER_TASK, 1)
         rows, size = self._size
-        self._batch_rows = batch_rows(size // rows if rows else source.density.row_bytes)
+        self._batch_rows = batch_rows(size // rows if rows else table.profile.density.row_bytes)
 
     def get_name(self) -> str:
         return "Cassandra"
@@ -115,37 +123,36 @@ class _CassandraDatasource(ray.data.Datasource):  # type: ignore[misc]
         # A task whose rows fit one of Ray's blocks hands over all of them or none.
         fitting = math.ceil(2 * self._size.bytes / (context.target_max_block_size or math.inf))
         count = self._tasks or max(parallelism, fitting, 1)
-        whole = replace(self._feed.settings, concurrency=self._pages)
-        share = whole.shared_by(min(count, self.most_tasks))
-        share = replace(share, queue_bytes=whole.queue_bytes)
+        whole = replace(self._request.settings, concurrency=self._pages)
+        share = whole.shared_by(min(count, self.max_tasks))
+        request = self._request._replace(settings=replace(share, queue_bytes=whole.queue_bytes))
         # Ray would take a number of rows for exact, and answer count() with it.
         metadata = BlockMetadata(
             num_rows=None, size_bytes=self._size.bytes // count, exec_stats=None, input_files=None
         )
         tasks = []
         for index in range(count):
-            feed = copy.copy(self._feed)
-            feed.settings, feed.shard = share, Shard(index, count)
-            read = _reader(feed, self._schema, self._batch_rows)
+            read = _reader(request, Shard(index, count), self._schema, self._batch_rows)
             tasks.append(ray.data.ReadTask(read, metadata, self._schema, per_task_row_limit))
         return tasks
 
 
-def _reader(unopened: Feed, schema: Any, rows: int) -> Any:
-    """Ray drops as many blocks of a retried task as it has received, so a retry must give the same.
+def _reader(request: OpenRequest, shard: Shard, schema: Any, rows: int) -> Any:
+    """Return the function of one read task.
 
-    Blocks therefore end after a number of rows that the driver fixed, and never with a page.
+    Ray drops as many blocks of a retried task as it has received, so a retry must give the same
+    blocks. They therefore end after a number of rows that the driver fixed, and never with a page.
     """
 
     def read_token_slice() -> Iterator[Any]:
-        with closing(copy.deepcopy(unopened)) as feed:
-            if schema_of(feed.open()) != schema:
+        with closing(TableHandle(request)) as handle:
+            if schema_of(table := handle.open()) != schema:
                 raise SchemaError(
-                    f"The columns of {feed.table.name} have changed since read_cassandra was "
+                    f"The columns of {table.spec.name} have changed since read_cassandra was "
                     "called. Call it again."
                 )
             batch = None
-            with closing(record_batches(feed, rows)) as batches:
+            with closing(batches_of(table, rows, shard)) as batches:
                 for batch in batches:
                     yield pa.Table.from_batches([batch])
             if batch is None:  # Ray takes a dataset's schema from its blocks.

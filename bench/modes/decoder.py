@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+from fastcass._decode.layout import Layout
 
 import fastcass
 from bench.harness.options import Options
@@ -15,7 +16,6 @@ from bench.harness.timing import Client, count_rows, time_rounds
 from bench.harness.workloads import SEED, Workload
 from bench.reports.report import Section, Spread, Target, ratio
 from fastcass._cql.messages import ResultRows
-from fastcass._decode.layout import Layout
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._pipeline.windows import SlicePage, cut_batches, cut_windows
 from fastcass._plan.ring import TokenRange

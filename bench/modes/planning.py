@@ -17,7 +17,7 @@ from bench.reports.report import Section
 from fastcass._pipeline.reader import _reads
 from fastcass._plan import checkpoint
 from fastcass._plan.runs import Position, Run, extent_of, order_seed, share_out, whole_shard
-from fastcass._plan.shards import Shard, cells_of
+from fastcass._plan.shards import Shard, regions_of
 from fastcass._sources.cassandra.source import Source
 
 NODES, RANKS, TOKENS = 1_000, 1_024, (16, 256)
@@ -52,8 +52,8 @@ def measure(address: str, ranks: int) -> dict[str, Any]:
         row["Of which client CPU, s"] = time.process_time() - cpu_before
         with _timed(row, "An epoch's queries, s"):
             own = _whole_run(source, shard)
-            cells = cells_of(shard, None, source.arc)
-            queries = sum(1 for _ in _reads(source.selection, [own], [cells]))
+            regions = regions_of(shard, None, source.arc)
+            queries = sum(1 for _ in _reads(source.selection, [own], [regions]))
         row |= {"Slices": own.slices, "Queries": queries}
         batches = iter(loader)
         with _timed(row, "Then the first batch, s"):
@@ -71,7 +71,7 @@ def measure(address: str, ranks: int) -> dict[str, Any]:
 
 
 def _whole_run(source: Source, shard: Shard) -> Run:
-    extent = extent_of(cells_of(shard, None, source.arc), 1, source.ring.size, source.density)
+    extent = extent_of(regions_of(shard, None, source.arc), 1, source.ring.size, source.density)
     order = order_seed(SEED, 0, shard, padding=False)
     return whole_shard(shard, extent, order, source.settings.shuffle_bytes)
 

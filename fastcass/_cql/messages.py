@@ -1,12 +1,13 @@
 """The messages of reading: the handshake, PREPARE, EXECUTE and errors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 from fastcass._cql import wire
 from fastcass._cql.frames import Opcode, Reply, Request
+from fastcass._cql.page import Page
 from fastcass._cql.types import CqlType, read_type
 from fastcass._cql.wire import Reader, malformed
 from fastcass.errors import SchemaError
@@ -69,22 +70,6 @@ class Prepared:
     markers: tuple[ColumnSpec, ...]
     columns: tuple[ColumnSpec, ...]
     raw_columns: bytes  # As on the wire, so that a page's columns are compared and not parsed.
-
-
-class ResultRows(NamedTuple):
-    """One page of a result. `data` holds its cells, row after row, and is not yet checked."""
-
-    data: memoryview
-    row_count: int
-    column_count: int
-    paging_state: bytes | None
-    seconds_arriving: float = 0.0
-
-    def cells(self) -> Iterator[list[bytes | None]]:
-        """The rows' raw cells. This is the slow way, for probes and error messages."""
-        reader = Reader(self.data)
-        for _ in range(self.row_count):
-            yield [reader.value() for _ in range(self.column_count)]
 
 
 def startup(compression: str = "none") -> Request:
@@ -152,7 +137,7 @@ def read_prepared(reply: Reply) -> Prepared:
     return Prepared(statement_id, markers, columns, message.since(start))
 
 
-def read_rows(reply: Reply, statement: Prepared) -> ResultRows:
+def read_rows(reply: Reply, statement: Prepared) -> Page:
     """A page of rows, refused unless its columns are those of `statement`."""
     message = _expect_result(reply, _ROWS)
     flags, column_count = message.int32(), message.count()
@@ -173,7 +158,7 @@ def read_rows(reply: Reply, statement: Prepared) -> ResultRows:
     row_count, data = message.count(), message.rest()
     if row_count * max(column_count, 1) * 4 > len(data):
         raise malformed(f"{row_count} rows are announced in {len(data)} bytes")
-    return ResultRows(data, row_count, column_count, paging_state, reply.seconds_arriving)
+    return Page(data, row_count, column_count, paging_state)
 
 
 def _expect_result(reply: Reply, kind: int) -> Reader:

@@ -2,31 +2,41 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.values import decode_value
 from fastcass._cql.wire import CELL_LIMIT
-from fastcass._decode.layout import Layout
 from fastcass._decode.outputs import ArrayOutput, Field, storage_dtype
-from fastcass._native.decoder import CellError as CellError
+from fastcass._native.decoder import CellError, Rows
+from fastcass._spec.table import NullPolicy
 from fastcass.errors import DataError
 
 _REPAIR = "Repair the row, or leave the column out."
-_MOST_SHOWN_BYTES = 64 << 10
+_MAX_SHOWN_BYTES = 64 << 10
 
 
 class Fault:
-    def __init__(self, error: CellError, layout: Layout, columns: Sequence[ColumnSpec]) -> None:
-        self._problem, rows, row, column, field = error.args
-        self._field = None if field is None else layout.fields[field]
-        self._layout, self._cause = layout, error.__cause__
+    """The cell that a `CellError` is about. The last three arguments are those of its decoder."""
+
+    def __init__(
+        self,
+        error: CellError,
+        columns: Sequence[ColumnSpec],
+        fields: Sequence[Field],
+        arrays: Sequence[ArrayOutput],
+        nulls: NullPolicy,
+    ) -> None:
+        rows: Rows
+        self.row: int
+        self._problem, rows, self.row, column, field = error.args
+        self._field = None if field is None else fields[field]
+        self._arrays, self._nulls, self._cause = arrays, nulls, error.__cause__
         self.column: ColumnSpec = columns[column]
-        self.cell: bytes | None = rows.values(row, row + 1, column, False)[0]
-        self.origin: Any = rows.origin(row)
+        (self.cell,) = rows.values(self.row, self.row + 1, column, False)
+        self.origin = rows.origin(self.row)
 
     def error(self, row: str) -> DataError:
-        """`row` says which row it is."""
+        """Return the error to raise. `row` says which row it is, as in "the row with id=7"."""
         finding, remedy = self._explain()
         return DataError(f"The column {self.column.name!r} {finding} in {row}. {remedy}")
 
@@ -35,7 +45,7 @@ class Fault:
             return "cannot be decoded", f"{self._cause} {_REPAIR}"
         if self._field is None:
             return "holds text that is not UTF-8", _REPAIR
-        array = self._layout.arrays[self._field.array]
+        array = self._arrays[self._field.array]
         if self._problem == "null":
             return self._explain_null(self._field)
         if self._problem == "length":
@@ -52,7 +62,7 @@ class Fault:
         remedy = f"Say what a null becomes, as in Column({self.column.name!r}, {fill})"
         if self.cell:
             return "has a null element", f"{remedy}." if field.extent == "fixed" else _REPAIR
-        if self._layout.nulls == "mask":
+        if self._nulls == "mask":
             return "has no bytes", f"Keys are not masked. {remedy}."
         return "is null", f'{remedy}, or give the Table nulls="mask" or nulls="skip".'
 
@@ -86,7 +96,7 @@ class Fault:
     def _value(self) -> str:
         cell = self.cell or b""
         try:
-            if len(cell) <= _MOST_SHOWN_BYTES:
+            if len(cell) <= _MAX_SHOWN_BYTES:
                 value = repr(decode_value(self.column.type, cell))
                 return value if len(value) < 80 else f"{value[:75]}..."
         except DataError:  # Such as a timestamp beyond Python's years.

@@ -1,15 +1,14 @@
 """The columns that become lists of Python values."""
 
-from typing import Any
-
 from fastcass._cql.values import value_decoder
+from fastcass._decode.base import Span
 from fastcass._decode.outputs import ListOutput
 from fastcass._native.decoder import CellError, Rows
 from fastcass.errors import DataError
 
 
-def python_values(spans: list[tuple[Rows, int, int]], output: ListOutput) -> list[Any]:
-    kind, values = output.type.kind, []
+def python_values(spans: list[Span], output: ListOutput) -> list[object]:
+    kind, values = output.type.kind, list[object]()
     for rows, start, stop in spans:
         if kind in ("text", "ascii", "blob"):
             values += rows.values(start, stop, output.column, kind != "blob")
@@ -20,8 +19,8 @@ def python_values(spans: list[tuple[Rows, int, int]], output: ListOutput) -> lis
     return values
 
 
-def _decoded(rows: Rows, start: int, stop: int, output: ListOutput) -> list[Any]:
-    decode, values = value_decoder(output.type), list[Any]()
+def _decoded(rows: Rows, start: int, stop: int, output: ListOutput) -> list[object]:
+    decode, values = value_decoder(output.type), list[object]()
     try:
         for cell in rows.values(start, stop, output.column, False):
             values.append(decode(cell))

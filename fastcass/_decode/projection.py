@@ -1,72 +1,48 @@
-"""From a table's `columns` and `nulls` to the names to select and the layout of its batches."""
+"""A table's `columns`, matched with its schema: what to select, and what each entry is made of."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from fastcass._cql.messages import ColumnSpec
-from fastcass._decode.fields import Selected, plan_output, takes_shape_from_data
-from fastcass._decode.layout import Layout, make_layout
-from fastcass._spec.columns import UNSET, Columns, flatten, match_name, names_of
+from fastcass._decode.fields import Selected
+from fastcass._spec.columns import Builder, Column, Stack, flatten, match_name, names_of
 from fastcass._spec.recorded import read_comment, with_defaults
-
-# Given a column's name and whether to pass over nulls, the table's first cell of that column.
-FirstValue = Callable[[str, bool], Awaitable[bytes | None]]
-
-
-class TableSchema(Protocol):
-    @property
-    def columns(self) -> Sequence[str]: ...
-    @property
-    def partition_key(self) -> Sequence[str]: ...
-    @property
-    def clustering_key(self) -> Sequence[str]: ...
-    @property
-    def static_columns(self) -> Sequence[str]: ...
-    @property
-    def types(self) -> Mapping[str, str]: ...
-    @property
-    def comment(self) -> str: ...
+from fastcass._spec.schema import Schema
+from fastcass._spec.table import NullPolicy, TableSpec
 
 
-class BatchPlan:
-    """Subclasses plan other things than a loader's batches from the same rows."""
-
-    def __init__(self, columns: Columns, nulls: str, schema: TableSchema, table: object) -> None:
-        self.nulls, self.schema = nulls, schema
-        known = schema.columns
-        entries, self.build = flatten(columns, known)
-        self.wanted = [[match_name(n, known, table) for n in names_of(e)] for e in entries]
-        recorded = read_comment(schema.comment, schema.types, table)
-        self.entries = [
-            with_defaults(entry, recorded.get(names[0]))
-            for entry, names in zip(entries, self.wanted, strict=True)
-        ]
-        # A column that is selected twice would put the server on a slower path.
-        self.names = list(dict.fromkeys(name for names in self.wanted for name in names))
-
-    async def layout(self, specs: Sequence[ColumnSpec], first_value: FirstValue) -> Layout:
-        """`specs` are the server's description of `names`."""
-        columns = {
-            name: self.selected(index, name, specs[index]) for index, name in enumerate(self.names)
-        }
-        outputs = []
-        for entry, names in zip(self.entries, self.wanted, strict=True):
-            selected = [columns[name] for name in names]
-            if takes_shape_from_data(entry, selected[0].spec):
-                allows_nulls = entry.fill is not UNSET or self.nulls != "raise"
-                first = await first_value(names[0], allows_nulls)
-                selected = [selected[0]._replace(first_value=first)]
-            outputs.append(plan_output(entry, selected, self.nulls))
-        return make_layout(outputs, self.build, self.nulls)
-
-    def selected(self, index: int, name: str, spec: ColumnSpec) -> Selected:
-        schema = self.schema
-        # A partition that holds only static values comes as one row without a clustering key.
-        always_there = name in schema.partition_key or (
-            name in schema.clustering_key and not schema.static_columns
-        )
-        thawed = schema.types[name].startswith(("list<", "set<"))
-        return Selected(index, spec, can_be_null=not always_there, empty_is_null=thawed)
+class Projection(NamedTuple):
+    names: tuple[str, ...]  # The columns to select. Twice would put the server on a slower path.
+    # Each entry of `columns`, with the defaults that `write` has recorded, and the columns in it.
+    entries: Sequence[tuple[Column | Stack, Sequence[Selected]]]
+    build: Builder
+    nulls: NullPolicy
+    schema: Schema
 
 
-Planner = Callable[[Columns, str, TableSchema, object], BatchPlan]
+def project(
+    table: TableSpec, schema: Schema, describe: Callable[[tuple[str, ...]], Sequence[ColumnSpec]]
+) -> Projection:
+    """`describe` gives the types of the columns that it is asked for."""
+    entries, build = flatten(table.columns, schema.columns)
+    wanted = [[match_name(n, schema.columns, table.name) for n in names_of(e)] for e in entries]
+    recorded = read_comment(schema.comment, schema.types, table.name)
+    names = tuple(dict.fromkeys(name for own in wanted for name in own))
+    selected = {
+        name: _selected(index, spec._replace(name=name), schema)
+        for index, (name, spec) in enumerate(zip(names, describe(names), strict=True))
+    }
+    matched = [
+        (with_defaults(entry, recorded.get(own[0])), [selected[name] for name in own])
+        for entry, own in zip(entries, wanted, strict=True)
+    ]
+    return Projection(names, matched, build, table.nulls, schema)
+
+
+def _selected(index: int, spec: ColumnSpec, schema: Schema) -> Selected:
+    # A partition that holds only static values comes as one row without a clustering key.
+    is_always_there = spec.name in schema.partition_key or (
+        spec.name in schema.clustering_key and not schema.static_columns
+    )
+    is_non_frozen = schema.types[spec.name].startswith(("list<", "set<"))
+    return Selected(index, spec, can_be_null=not is_always_there, empty_is_null=is_non_frozen)

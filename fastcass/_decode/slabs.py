@@ -1,37 +1,43 @@
-"""Where batches are decoded to, and how they are handed over."""
+"""The memory that batches are decoded into, and how they are handed over."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Generic, TypeVar
 
-import numpy as np
-
-from fastcass._decode.layout import Decoded, Placement
+from fastcass._decode.base import BatchFormat, Decoded, Memory, Placement, Slab
 from fastcass._native.pool import Pool
+from fastcass._spec.columns import Batch
 from fastcass.errors import ConfigError
+
+Tag = TypeVar("Tag")  # What travels with a batch, such as its place in the epoch.
+Tagged = Iterator[tuple[Tag, Batch]]
 
 _SPARE_BYTES = 32 << 20
 
 
-class Slabs(ABC):
-    """A kind of memory, and the arrays that users get from it."""
+class Slabs(ABC, Generic[Slab]):
+    """A kind of memory, and the arrays that users get on it."""
 
     @abstractmethod
-    def take(self, size: int) -> tuple[Any, Any]:
-        """A buffer that nobody else can see, and the slab by which `view` knows it."""
+    def take(self, size: int) -> tuple[Memory, Slab]:
+        """Return memory that nobody else can see, and the slab by which `view` knows it."""
 
     @abstractmethod
-    def view(self, slab: Any, placement: Placement) -> Any:
-        """An array on the slab's memory."""
+    def view(self, slab: Slab, placement: Placement) -> object:
+        """Return an array on the slab's memory."""
 
-    def deliver(self, batches: Iterator[Decoded]) -> Iterator[tuple[Any, Any]]:
-        """Each batch's step, and the batch as the user gets it."""
-        view = self.view
-        for decoded in batches:
-            yield decoded.step, decoded.batch(view)
+    def deliver(self, batches: Iterator[tuple[Tag, Decoded[Slab]]]) -> Tagged[Tag]:
+        """Return each batch as the user gets it."""
+        return map(lambda tagged: (tagged[0], tagged[1].batch(self.view)), batches)  # noqa: C417
+
+    def empty_batch(self, batch_format: BatchFormat) -> Batch:
+        """Return a batch of no rows, which shows the structure, dtypes and shapes of all."""
+        return batch_format.decode([], 0, self.take).batch(self.view)
 
 
-class NumpySlabs(Slabs):
+class NumpySlabs(Slabs[Memory]):
+    """Ordinary memory from a pool, to which a slab returns when its last array dies."""
+
     def __init__(self) -> None:
         self._pool = Pool(_SPARE_BYTES)
         self._largest = 0
@@ -39,15 +45,15 @@ class NumpySlabs(Slabs):
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
 
-    def take(self, size: int) -> tuple[Any, Any]:
+    def take(self, size: int) -> tuple[Memory, Memory]:
         if size > self._largest:  # A loop still holds one batch while it asks for the next.
-            self._largest, self._pool.keep_bytes = size, _SPARE_BYTES + 3 * size
+            self._largest = size
+            self._pool.keep_bytes = _SPARE_BYTES + 3 * size
         lease = self._pool.take(size)
         return lease, lease
 
-    def view(self, slab: Any, placement: Placement) -> Any:
-        offset, _, shape, dtype, storage = placement
-        if dtype == "bfloat16":
+    def view(self, slab: Memory, placement: Placement) -> object:
+        if placement.dtype == "bfloat16":
             raise ConfigError("NumPy has no bfloat16: use fastcass.torch, or dtype='float32'.")
-        array = np.ndarray(shape, storage, slab, offset)
-        return array if shape else array[()]
+        array = placement.array_on(slab)
+        return array if placement.shape else array[()]

@@ -1,20 +1,18 @@
 """Which part limits an epoch, from where the consumer's time went."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal
 
 from fastcass._spec.settings import spellings
-from fastcass._util.metrics import Traffic
+from fastcass._util.metrics import Traffic, Waits
 
-T = TypeVar("T")
+Limit = Literal[
+    "server", "network", "rate cap", "disk", "decoding", "transforms", "other ranks", "model"
+]
 
 # Pages and workers run beside the model. A loop that waits this much for them runs at their pace.
 _TELLING_SHARE = 0.15
 
-_SENTENCES = {
+_SENTENCES: dict[Limit, str] = {
     "server": (
         "The server is the limit: the loop waited {share} of the time for its pages. A layout "
         "with fewer cells in a row helps (see `fastcass inspect`). {cache}"
@@ -49,51 +47,21 @@ _WITHOUT_CACHE = "With cache=, only the first epoch would wait."
 _WITH_CACHE = "Later epochs read these rows from the cache, as far as it has room for them."
 
 
-@dataclass
-class Waits:
-    """Seconds of the consumer's thread. `total` holds all the others, and decoding is the rest."""
-
-    total: float = 0.0
-    opening: float = 0.0
-    pages: float = 0.0
-    disk: float = 0.0
-    ranks: float = 0.0
-    before_transforms: float | None = None  # None where there are none.
-
-    @contextmanager
-    def timing(self, part: str) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            setattr(self, part, (getattr(self, part) or 0) + time.perf_counter() - started)
-
-
-def timed(items: Iterator[T], waits: Waits, part: str) -> Iterator[T]:
-    """`items`, none of which is None. The wait for each is added to `part`."""
-    while True:
-        with waits.timing(part):
-            item = next(items, None)
-        if item is None:
-            return
-        yield item
-
-
-def diagnose(seconds: float, waits: Waits, traffic: Traffic, has_cache: bool) -> tuple[str, str]:
-    """The limit's name, and a sentence about it."""
+def diagnose(seconds: float, waits: Waits, traffic: Traffic, has_cache: bool) -> tuple[Limit, str]:
+    """Return the limit's name, and a sentence about it."""
     reading = waits.total if waits.before_transforms is None else waits.before_transforms
-    in_flight = {
+    in_flight: dict[Limit, float] = {
         "server": traffic.server_seconds,
         "network": traffic.network_seconds,
         "rate cap": traffic.capped_seconds,
     }
-    beside = {
+    beside: dict[Limit, float] = {
         max(in_flight, key=in_flight.__getitem__): waits.pages,
         "disk": waits.disk,
         "transforms": waits.total - reading,
         "other ranks": waits.ranks,
     }
-    parts = beside | {
+    parts: dict[Limit, float] = beside | {
         "decoding": reading - waits.opening - waits.pages - waits.disk - waits.ranks,
         "model": seconds - waits.total,
     }

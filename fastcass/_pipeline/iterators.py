@@ -6,8 +6,9 @@ import threading
 import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Self
 
+from fastcass._spec.columns import Batch
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import StoppedError
 
@@ -20,7 +21,7 @@ class EpochIterator:
     Threads that share one iterator take turns, and each batch goes to one of them.
     """
 
-    def __init__(self, batches: Generator[Any, None, None]) -> None:
+    def __init__(self, batches: Generator[Batch, None, None]) -> None:
         self._batches = batches
         self._ended_by: str | None = None
         self._turn = ProcessLock()
@@ -28,7 +29,7 @@ class EpochIterator:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Batch:
         with self._turn.current:
             if self._ended_by:
                 raise StoppedError(
@@ -56,13 +57,13 @@ class AsyncEpochIterator:
     its own, because Python waits for an executor's threads at exit, however long they block.
     """
 
-    def __init__(self, begin: Callable[[Callable[[], int]], Generator[Any, None, None]]) -> None:
+    def __init__(self, begin: Callable[[Callable[[], int]], Generator[Batch, None, None]]) -> None:
         """`begin` gets a function that tells how many batches the user has received."""
         self._received = received = [0]
         batches = EpochIterator(begin(lambda: received[0]))
         self._turn = asyncio.Lock()
-        self._requests: queue.SimpleQueue[Future[Any] | None] = queue.SimpleQueue()
-        self._next: asyncio.Future[Any] | None = None
+        self._requests: queue.SimpleQueue[Future[Batch] | None] = queue.SimpleQueue()
+        self._next: asyncio.Future[Batch] | None = None
         self._stop = weakref.finalize(self, self._requests.put, None)
         self._exhausted = False
         threading.Thread(
@@ -72,11 +73,11 @@ class AsyncEpochIterator:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> Batch:
         async with self._turn:
             return await self._receive()
 
-    async def _receive(self) -> Any:
+    async def _receive(self) -> Batch:
         if self._exhausted:
             raise StopAsyncIteration
         if not self._stop.alive:
@@ -84,7 +85,7 @@ class AsyncEpochIterator:
                 "This epoch was cut short by aclose(). Iterate over the loader again."
             )
         if self._next is None:
-            request: Future[Any] = Future()
+            request: Future[Batch] = Future()
             self._next = asyncio.wrap_future(request)
             # If every wait for it is cancelled, nobody is left to be told of a failure.
             self._next.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -103,7 +104,7 @@ class AsyncEpochIterator:
         self._stop()
 
 
-def _serve(batches: EpochIterator, requests: "queue.SimpleQueue[Future[Any] | None]") -> None:
+def _serve(batches: EpochIterator, requests: "queue.SimpleQueue[Future[Batch] | None]") -> None:
     while request := requests.get():
         try:
             request.set_result(next(batches, _END))

@@ -7,131 +7,172 @@ A report also carries the rank's position after each batch, which makes every ra
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Generator, Sequence
+from functools import cache, partial
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol
+from operator import itemgetter
+from typing import Any, Generic, Literal, NamedTuple, Protocol
 
-from fastcass._decode.layout import Decoded
-from fastcass._pipeline.reader import Cut
-from fastcass._pipeline.state import Progress
+from fastcass._decode.base import Decoded, Slab
+from fastcass._pipeline.opening import OpenTable
+from fastcass._pipeline.rows import BatchRows, Place, Step
+from fastcass._pipeline.start import EpochRows
+from fastcass._pipeline.state import EpochState
 from fastcass._plan.checkpoint import Json
+from fastcass._spec.options import LoaderOptions
 from fastcass.errors import RankError
 
-_MOST_BATCHES_HELD, _MOST_BYTES_HELD = 64, 32 << 20
+EvenMode = Literal["pad", "drop"]
+
+_MAX_BATCHES_HELD, _MAX_BYTES_HELD = 64, 32 << 20
 
 
 class Exchange(Protocol):
     """One epoch's line to the other ranks. Messages are JSON values."""
 
     def swap(self, message: Any) -> list[Any]:
-        """Every rank's message for the next round, by rank."""
+        """Send a message for the next round, and return every rank's, by rank."""
 
     def leave(self, message: Any) -> None:
         """Send a message for the next round, and wait for nobody."""
 
 
+class Levelling(NamedTuple):
+    mode: EvenMode
+    connect: Callable[[], Exchange]
+    ahead: int = 0  # How many batches the later stages take before they give the first.
+
+
 class Report(NamedTuple):
+    """What one rank tells the others in a round."""
+
     reader: int
     terms: Json  # What all ranks must agree on.
     held: int = 0
-    own: int = 0  # How many of those are not padding.
+    own: int = 0  # How many of the batches held are not padding.
     ended: bool = False  # No more own batches will come.
-    failure: str | None = None  # What follows the batches held.
-    places: list[tuple[Json, list[int]]] | None = None  # Each window, and each batch's end in it.
+    failure: str | None = None  # The error that follows the batches held.
+    places: Sequence[tuple[Json, list[object]]] = ()  # Each base, and the offsets from it.
 
     @property
     def is_done(self) -> bool:
         return self.ended and not self.own
 
 
-class EvenSteps:
-    def __init__(self, exchange: Exchange, mode: str, progress: Progress, terms: Json) -> None:
-        self._exchange, self._mode, self._progress = exchange, mode, progress
-        self._terms = terms | {"even": mode, "epoch": progress.epoch, "step": progress.first_step}
-        self._held: deque[Decoded] = deque()
+class _Held(NamedTuple, Generic[Slab]):
+    step: Step
+    decoded: Decoded[Slab]
+    size: int
+
+
+class EvenSteps(Generic[Slab]):
+    """One rank's side of one epoch.
+
+    `begin` is called only in the first round, so that the other ranks hear of a failure to connect.
+    """
+
+    def __init__(
+        self,
+        levelling: Levelling,
+        options: LoaderOptions,
+        state: EpochState,
+        begin: Callable[[], EpochRows],
+        decode: Callable[[OpenTable, BatchRows], tuple[Step, Decoded[Slab]]],
+    ) -> None:
+        self._mode = levelling.mode
+        self._connect = levelling.connect
+        self._state = state
+        self._rows = cache(begin)
+        self._decode = decode
+        self._terms = {
+            "shuffle": options.shuffle,
+            "seed": options.seed,
+            "steps_per_epoch": options.steps_per_epoch,
+            # A rank that is further ahead would wait for a round while the others wait for it.
+            "The read-ahead of num_workers and prefetching": levelling.ahead,
+            "even": levelling.mode,
+            "epoch": state.epoch,
+            "step": state.first_step,
+        }
+        self._held: deque[_Held[Slab]] = deque()
         self._own = 0
         self._ended = self._must_pad = False
         self._failure: Exception | None = None
 
-    def run(
-        self, own: Iterator[Cut], padding: Iterator[Cut], decode: Callable[[Cut], Decoded]
-    ) -> Iterator[Decoded]:
-        wanted, taken, expected = 1, self._progress.first_step, True
+    def run(self) -> Generator[tuple[Step, Decoded[Slab]], None, None]:
+        exchange = self._connect()
+        wanted, taken = 1, self._state.first_step
+        is_expected = True  # Whether the others will wait for this rank in another round.
         try:
             while True:
-                self._fill(own, padding, decode, wanted)
-                with self._progress.meter.waits.timing("ranks"):
-                    reports = [Report(*report) for report in self._exchange.swap(self._report())]
-                expected = False  # If the epoch ends or fails here, it does so on every rank.
+                self._fill(wanted)
+                with self._state.meter.waits.timing("ranks"):
+                    reports = [Report(*report) for report in exchange.swap(self._report())]
+                is_expected = False  # If the epoch ends or fails here, it does so on every rank.
                 self._check(reports, taken)
                 if all(report.is_done for report in reports):
                     return
-                expected = True
+                is_expected = True
                 if self._mode == "drop" and any(report.is_done for report in reports):
-                    self._drop_the_rest(own)
+                    self._drop_the_rest()
                     continue  # One more round, in which all hear of a failure to count.
                 self._must_pad |= self._ended and any(
                     other.own > self._own or not other.ended for other in reports
                 )
-                granted = _granted(reports)
+                # No step is padding on every rank.
+                granted = min(min(r.held for r in reports), max(r.own for r in reports))
                 for index in range(granted):
-                    decoded = self._held.popleft()
-                    decoded.step.peers = partial(_places_at, reports, index)
-                    yield decoded
+                    step, decoded, _ = self._held.popleft()
+                    yield step._replace(all_places=partial(_places_at, reports, index)), decoded
                 self._own = max(self._own - granted, 0)
-                taken, wanted = taken + granted, min(4 * wanted, _MOST_BATCHES_HELD)
+                taken += granted
+                wanted = min(4 * wanted, _MAX_BATCHES_HELD)
         finally:
-            if expected:
+            if is_expected:
                 reason = "its loop ended early. Let all ranks break at one step, or use even=None"
-                self._exchange.leave(
-                    Report(self._progress.shard.reader, self._terms, failure=reason)
-                )
+                exchange.leave(Report(self._state.shard.reader, self._terms, failure=reason))
 
-    def _fill(
-        self,
-        own: Iterator[Cut],
-        padding: Iterator[Cut],
-        decode: Callable[[Cut], Decoded],
-        wanted: int,
-    ) -> None:
-        held_bytes = sum(map(_footprint, self._held))
+    def _fill(self, wanted: int) -> None:
+        """Decode until `wanted` batches are held. An error is kept, to be raised in its place."""
+        held_bytes = sum(held.size for held in self._held)
         try:
-            while len(self._held) < wanted and held_bytes < _MOST_BYTES_HELD and not self._failure:
-                cut = None if self._ended else next(own, None)
-                self._ended = cut is None
+            while len(self._held) < wanted and held_bytes < _MAX_BYTES_HELD and not self._failure:
+                rows = self._rows()
+                batch = None if self._ended else next(rows.own, None)
+                self._ended = batch is None
                 if self._ended and not (self._must_pad and self._mode == "pad"):
                     return
-                self._held.append(decoded := decode(cut or next(padding)))
+                batch = batch or next(rows.padding)
+                step, decoded = self._decode(rows.table, batch)
+                # A padded slab can be far larger than its rows, and Python values lie outside it.
+                in_pages = sum((b - a) * each.nbytes // len(each) for each, a, b in batch.spans)
+                self._held.append(_Held(step, decoded, max(decoded.size, in_pages)))
                 self._own += not self._ended
-                held_bytes += _footprint(decoded)
+                held_bytes += self._held[-1].size
         except Exception as error:
             self._failure = error
 
-    def _drop_the_rest(self, own: Iterator[Cut]) -> None:
-        """It is read, but not decoded, so that the count is true."""
-        rows = sum(decoded.step.rows for decoded in self._held)
+    def _drop_the_rest(self) -> None:
+        """Read the remaining rows without decoding them, so that their count is true."""
+        rows = sum(held.step.rows for held in self._held)
         self._held.clear()
         self._own, self._ended = 0, True
         try:
             if not self._failure:
-                rows += sum(step.rows for _, step in own)
+                rows += sum(batch.step.rows for batch in self._rows().own)
         except Exception as error:
             self._failure = error
-        self._progress.meter.dropped_rows += rows
+        self._state.meter.dropped_rows += rows
 
     def _report(self) -> Report:
-        steps = (decoded.step for decoded in self._held)
-        places = [
-            (window.position, [step.given for step in same])
-            for window, same in groupby(steps, key=lambda step: step.window)
-        ]
+        by_base = groupby((held.step.mark.place() for held in self._held), key=itemgetter(0))
+        places = [(base, [offset for _, offset in same]) for base, same in by_base]
         failure = f"{type(self._failure).__name__}: {self._failure}" if self._failure else None
-        reader = self._progress.shard.reader
+        reader = self._state.shard.reader
         return Report(reader, self._terms, len(self._held), self._own, self._ended, failure, places)
 
     def _check(self, reports: list[Report], taken: int) -> None:
-        """Raises on every rank or on none."""
+        """Raise on every rank or on none."""
         if self._failure and not self._held:
             raise self._failure
         for rank, report in enumerate(reports):
@@ -151,24 +192,9 @@ class EvenSteps:
             )
 
 
-def _footprint(decoded: Decoded) -> int:
-    """A padded slab can be far larger than its rows, and Python values lie outside the slab."""
-    rows = decoded.step.window.rows
-    return max(decoded.size, int(decoded.step.rows) * rows.nbytes // len(rows))
-
-
-def _granted(reports: list[Report]) -> int:
-    """How many steps to take now, which may be none. No step is padding on every rank."""
-    return min(min(report.held for report in reports), max(report.own for report in reports))
-
-
-def _places_at(reports: list[Report], index: int) -> dict[int, tuple[Json, int]]:
-    places = {}
-    for report in reports:
-        left = index
-        for position, ends in report.places or ():
-            if left < len(ends):
-                places[report.reader] = position, ends[left]
-                break
-            left -= len(ends)
-    return places
+def _places_at(reports: list[Report], index: int) -> dict[int, Place]:
+    """Return each reader's place after the batch at `index` among those that it held."""
+    return {
+        report.reader: [(base, each) for base, offsets in report.places for each in offsets][index]
+        for report in reports
+    }

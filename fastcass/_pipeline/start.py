@@ -1,116 +1,108 @@
-"""Begins an epoch on a table that was opened earlier, and may have changed since.
+"""Beginning an epoch: from a table to the rows of its batches.
 
-The check runs while the first rows are fetched, so it adds no round trip to the start. No batch
-is given before it has passed. If it fails, which is rare, those rows are dropped and the epoch is
-planned again.
+A table that was opened for an earlier epoch may have changed since. It is checked while the first
+rows are fetched, so the check adds no round trip to the start, and no batch is given before it has
+passed. If it fails, which is rare, those rows are dropped and the epoch is planned again.
 """
 
-import logging
-from collections.abc import Callable, Generator
-from concurrent.futures import Future
-from contextlib import closing
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple
 
-from fastcass._pipeline.reader import Cut, Stream
-from fastcass._pipeline.state import Progress
-from fastcass._sources.cassandra.source import Source
-from fastcass._spec.options import Options
-from fastcass.errors import ClusterError, DataError, SchemaError, StateError, StoppedError
-
-_log = logging.getLogger("fastcass")
+from fastcass._pipeline.opening import OpenTable, TableHandle
+from fastcass._pipeline.reader import ShardReader
+from fastcass._pipeline.rows import BatchRows, RowReader
+from fastcass._pipeline.state import EpochState
+from fastcass._spec.options import LoaderOptions
+from fastcass._util.metrics import Meter
+from fastcass.errors import DataError, SchemaError, StateError, StoppedError
 
 # A table of fewer rows is cut into fewer slices than a scan has use for, should it grow.
 _SMALL_TABLE_ROWS = 4096
-_CACHED_CHECK_SECONDS = 1  # A warm cache goes on serving while the cluster is away.
 
 
-class CheckedStream:
-    """A `Stream` that opens its table when the first batch is asked for.
+class EpochRows(NamedTuple):
+    table: OpenTable
+    own: Iterator[BatchRows]  # The shard's own rows or, under `steps_per_epoch`, all of its steps.
+    padding: Iterator[BatchRows]  # Full batches of repeats, without end, for after those.
 
-    Args:
-        kept: The source of the last epoch. If `open_source` gives another, that needs no check.
-        open_source: Gives the current source, opening one if need be.
-        retire: Makes `open_source` replace a source.
-    """
 
-    source: Source
-    _stream: Stream
+def begin_epoch(
+    handle: TableHandle, options: LoaderOptions, state: EpochState, stack: ExitStack
+) -> EpochRows:
+    """Open the table if need be, and start reading. Closing `stack` stops that."""
+    if (kept := handle.kept) and (rows := _begin_checked(handle, kept, options, state, stack)):
+        return rows
+    with state.meter.waits.timing("opening"):
+        table = handle.open()
+    return read_rows(table, options, state, stack)
 
-    def __init__(
-        self,
-        kept: Source | None,
-        open_source: Callable[[], Source],
-        retire: Callable[[Source], None],
-        options: Options,
-        progress: Progress,
-    ) -> None:
-        self._kept, self._open_source, self._retire = kept, open_source, retire
-        self._options, self._progress = options, progress
 
-    def own_batches(self) -> Generator[Cut, None, None]:
-        self.source = self._open_source()
-        if self.source is self._kept and (yield from self._if_unchanged()):
-            return
-        yield from self._planned()
+def read_rows(
+    table: OpenTable, options: LoaderOptions, state: EpochState, stack: ExitStack
+) -> EpochRows:
+    """Cut the rows of a table that needs no check into batches."""
+    # Another kind of reader would be chosen here, by what the options ask for.
+    reader: RowReader = stack.enter_context(closing(ShardReader(table, options, state)))
+    size = options.rows_per_step
+    own: Iterator[BatchRows] = iter(partial(reader.take, size), None)
+    padding: Iterator[BatchRows] = iter(partial(reader.take, size, repeat=True), None)
+    if (steps := state.steps_left(options.steps_per_epoch)) is not None:
+        own = islice(padding, steps)
+    elif options.drop_last:
+        own = filter(partial(_is_full, size, state.meter), own)
+    return EpochRows(table, own, padding)
 
-    def padding_batches(self) -> Generator[Cut, None, None]:
-        """For after `own_batches` has ended."""
-        yield from self._stream.padding_batches()
 
-    def _if_unchanged(self) -> Generator[Cut, None, bool]:
-        """The epoch as the kept source plans it. Gives nothing, and False, if that was wrong."""
-        source, options = self.source, self._options
-        planned_by = source.density
-        # A new loader would probe the table, and a resumed epoch must have the order of this one.
-        order_needs_probe = bool(options.shuffle or options.steps_per_epoch)
-        is_small = planned_by.rows < _SMALL_TABLE_ROWS
-        check = source.start_check(probe_again=order_needs_probe or is_small)
+def _is_full(size: int, meter: Meter, batch: BatchRows) -> bool:
+    if batch.step.rows < size:
+        meter.dropped_rows += batch.step.rows
+    return batch.step.rows == size
 
-        def plan_holds() -> bool:
-            if not self._passed(check):
-                self._retire(source)
-                return False
-            return source.density == planned_by
 
+def _begin_checked(
+    handle: TableHandle,
+    table: OpenTable,
+    options: LoaderOptions,
+    state: EpochState,
+    stack: ExitStack,
+) -> EpochRows | None:
+    """Begin the epoch as `table` plans it. If that was wrong, bring `handle` up to date instead."""
+    # A new loader would probe the table, and a resumed epoch must have the order of this one.
+    order_needs_probe = options.shuffle or options.steps_per_epoch is not None
+    probe = order_needs_probe or table.profile.density.rows < _SMALL_TABLE_ROWS
+    check = table.pages.start_check(table.row_filter.names, table.profile, probe=probe)
+    if check is None:
+        handle.replace(table, None)
+        return None
+
+    def plan_holds() -> bool:
         try:
-            with closing(self._planned()) as batches:
-                try:
-                    first = list(islice(batches, 1))
-                except (DataError, SchemaError, StateError):
-                    if plan_holds():
-                        raise
-                else:
-                    if plan_holds():
-                        if first:
-                            yield first.pop()
-                            yield from batches
-                        return True
-        finally:
-            if source.alive:
-                check.cancel()
-        meter = self._progress.meter
-        meter.skipped_rows = meter.dropped_rows = meter.cached_rows = 0
-        self.source = self._open_source()
-        return False
-
-    def _planned(self) -> Generator[Cut, None, None]:
-        self._stream = Stream(self.source, self._options, self._progress)
-        yield from self._stream.own_batches()
-
-    def _passed(self, check: Future[bool]) -> bool:
-        source = self.source
-        seconds = _CACHED_CHECK_SECONDS if source.cache else self._options.timeout
-        try:
-            with self._progress.meter.waits.timing("opening"):
-                return source.runner.wait(check, seconds)
+            with state.meter.waits.timing("opening"):
+                profile = check(options.timeout)
         except TimeoutError:
-            if not source.cache:
-                raise StoppedError(
-                    f"The cluster did not describe {source.table.name} within the timeout of "
-                    f"{seconds:g} s. Check its nodes, or raise timeout=."
-                ) from None
-        except ClusterError:
-            if not source.cache:
+            raise StoppedError(
+                f"The cluster did not describe {table.spec.name} within the timeout of "
+                f"{options.timeout:g} s. Check its nodes, or raise timeout=."
+            ) from None
+        if profile != table.profile:
+            handle.replace(table, replace(table, profile=profile) if profile else None)
+        return profile == table.profile
+
+    with ExitStack() as attempt:
+        try:
+            rows = read_rows(table, options, state, attempt)
+            first = list(islice(rows.own, 1))
+        except (DataError, SchemaError, StateError):
+            if plan_holds():
                 raise
-        _log.info("%s could not be checked, so its cache is taken as it is", source.table.name)
-        return True
+        else:
+            if plan_holds():
+                stack.push(attempt.pop_all())
+                # An iterator lets go of its list once it is used up, and so of the first window.
+                return rows._replace(own=chain(iter(first), rows.own))
+    state.meter.forget_reading()
+    return None

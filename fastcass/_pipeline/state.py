@@ -5,11 +5,11 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from fastcass._pipeline.stats import Meter
-from fastcass._pipeline.windows import Step
+from fastcass._pipeline.rows import Step
 from fastcass._plan import checkpoint
 from fastcass._plan.checkpoint import Checkpoint, Json
 from fastcass._plan.shards import Shard
+from fastcass._util.metrics import Meter
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import StateError
 
@@ -22,22 +22,33 @@ _SET_ITS_EPOCH = (
 Positions = Mapping[int, Json | None]
 
 
-class Progress:
-    """One epoch of one reader. It begins at the epoch's start, or where `resumed` stands."""
+class EpochState:
+    """One epoch of one reader. It begins at the epoch's start, or where `resumed` stands.
 
-    def __init__(self, epoch: int, shard: Shard, resumed: Checkpoint | None, strict: bool) -> None:
+    `received` is for batches that are made on one thread and received on another. It returns how
+    many of them the user has.
+    """
+
+    def __init__(
+        self,
+        epoch: int,
+        shard: Shard,
+        resumed: Checkpoint | None = None,
+        *,
+        strict: bool = True,
+        received: Callable[[], int] | None = None,
+    ) -> None:
         self.epoch, self.shard, self.resumed, self.strict = epoch, shard, resumed, strict
         self.meter = Meter(epoch)
         self.finished = False
-        # Steps by their number since `first_step`. The consumer appends to it.
-        self.recent: deque[tuple[int, Step]] = deque(maxlen=_STEPS_KEPT)
-        # Where batches are made on one thread and received on another: how many were received.
-        self.received: Callable[[], int] | None = None
+        self._received = received
+        # The last few steps, by their number since `first_step`. After `end`, only their positions.
+        self._recent: deque[tuple[int, Step]] = deque(maxlen=_STEPS_KEPT)
         self._settled: dict[int, Positions] = {}
         self.first_step, self._was_finished = 0, False
         if resumed is None:
             return
-        check_covers(resumed, shard)
+        _check_covers(resumed, shard)
         if resumed.readers != shard.readers:
             self.first_step = max(old.steps for old in resumed.positions.values() if old)
         elif own := resumed.positions[shard.reader]:
@@ -45,8 +56,20 @@ class Progress:
 
     @property
     def steps(self) -> int:
-        """Batches delivered in this epoch, with those before a resume."""
-        return self.first_step + (self.received() if self.received else self.meter.batches)
+        """The batches delivered in this epoch, with those before a resume."""
+        return self.first_step + (self._received() if self._received else self.meter.batches)
+
+    def count(self, step: Step) -> None:
+        """Note that a batch is being delivered."""
+        meter = self.meter
+        self._recent.append((meter.batches + 1, step))  # First, since another thread may ask.
+        meter.batches += 1
+        meter.rows += step.rows
+        meter.padded_rows += step.padded_rows
+
+    def finish(self) -> None:
+        """Note that the epoch has run to its end."""
+        self.finished = True
 
     def steps_left(self, steps_per_epoch: int | None) -> int | None:
         if steps_per_epoch is None:
@@ -60,15 +83,15 @@ class Progress:
     def end(self) -> None:
         """Keep the last positions, and let go of the pages behind them."""
         self.meter.ended = time.perf_counter()
-        self._settled = {number: self._positions(number, step) for number, step in self.recent}
-        self.recent.clear()
+        self._settled = {number: self._positions(number, step) for number, step in self._recent}
+        self._recent.clear()
 
     def state(self, reads: Json, steps: int | None) -> Json:
-        """After `steps` batches of this epoch, or after the last one delivered."""
+        """Return the state after `steps` batches of this epoch, or after the last one delivered."""
         wanted = (self.steps if steps is None else steps) - self.first_step
         if wanted == 0:
-            return starting_state(reads, self.epoch, self.shard, self.resumed)
-        step = dict(tuple(self.recent)).get(wanted)
+            return _starting_state(reads, self.epoch, self.shard, self.resumed)
+        step = dict(tuple(self._recent)).get(wanted)
         positions = self._positions(wanted, step) if step else self._settled.get(wanted)
         if positions is None:
             raise StateError(
@@ -78,16 +101,12 @@ class Progress:
         return checkpoint.dump(reads, self.epoch, self.shard.readers, positions)
 
     def _positions(self, number: int, step: Step) -> Positions:
-        places = (
-            step.peers() if step.peers else {self.shard.reader: (step.window.position, step.given)}
-        )
-        return {
-            reader: checkpoint.advanced(position, given, self.first_step + number)
-            for reader, (position, given) in places.items()
-        }
+        places = step.all_places() if step.all_places else {self.shard.reader: step.mark.place()}
+        steps = {"steps": self.first_step + number}
+        return {reader: step.mark.position(place) | steps for reader, place in places.items()}
 
 
-def starting_state(reads: Json, epoch: int, shard: Shard, resumed: Checkpoint | None) -> Json:
+def _starting_state(reads: Json, epoch: int, shard: Shard, resumed: Checkpoint | None) -> Json:
     if resumed is None:
         return checkpoint.dump(reads, epoch, shard.readers, {shard.reader: None})
     positions = {
@@ -97,8 +116,8 @@ def starting_state(reads: Json, epoch: int, shard: Shard, resumed: Checkpoint | 
     return checkpoint.dump(reads, epoch, resumed.readers, positions)
 
 
-def check_covers(saved: Checkpoint, shard: Shard) -> None:
-    """The same world needs this reader's position, and another world needs everyone's."""
+def _check_covers(saved: Checkpoint, shard: Shard) -> None:
+    """Raise unless it has this reader's position or, if the world size differs, everyone's."""
     needed = [shard.reader] if saved.readers == shard.readers else range(saved.readers)
     if missing := [reader for reader in needed if reader not in saved.positions]:
         remedy = "Load this rank's own state, or the list of all ranks' states."
@@ -109,8 +128,8 @@ def check_covers(saved: Checkpoint, shard: Shard) -> None:
         )
 
 
-class Schedule:
-    """An iteration takes the epoch after the last, unless one has been chosen since.
+class EpochCounter:
+    """Gives each iteration the epoch after the last, unless one has been chosen since.
 
     Several threads may use it at once. Each epoch's number, and a loaded state, go to one of them.
     """
@@ -118,7 +137,7 @@ class Schedule:
     def __init__(self) -> None:
         self.next_epoch = 0
         self.resumed: Checkpoint | None = None
-        self.latest: Progress | None = None
+        self.latest: EpochState | None = None
         self._strict = True
         self._chosen = False
         self._unused: Checkpoint | None = None  # A loaded state from which no epoch has begun.
@@ -146,7 +165,7 @@ class Schedule:
 
     def load(self, saved: Checkpoint, shard: Shard, strict: bool) -> None:
         if not saved.is_fresh:
-            check_covers(saved, shard)
+            _check_covers(saved, shard)
         with self._lock.current:
             if saved != self._unused:
                 self.discard("another was loaded", "Pass the states of several ranks as one list.")
@@ -167,24 +186,36 @@ class Schedule:
             self._unused = self.resumed = None
 
     def mark_used(self) -> None:
-        """Note that a copy of this schedule, in a worker process, has begun the loaded epoch."""
+        """Note that a copy of this counter, in a worker process, has begun the loaded epoch."""
         with self._lock.current:
             if not self.resumed:
                 self._unused = None
 
-    def begin(self, shard: Shard) -> Progress:
+    def start_in_worker(self, epoch: int) -> None:
+        """Make this copy, in a worker process, take the epoch that all workers have been given."""
+        self.mark_used()
+        self.set_epoch(epoch)
+        self.forget_latest()
+
+    def forget_latest(self) -> None:
+        self.latest = None
+
+    def begin(self, shard: Shard, received: Callable[[], int] | None) -> EpochState:
         with self._lock.current:
-            progress = self.latest = Progress(self.next_epoch, shard, self.resumed, self._strict)
+            state = self.latest = EpochState(
+                self.next_epoch, shard, self.resumed, strict=self._strict, received=received
+            )
             self.next_epoch, self.resumed, self._chosen = self.next_epoch + 1, None, False
             self._used, self._unused = self._unused, None
-            return progress
+            return state
 
-    def end(self, progress: Progress) -> None:
-        progress.end()
-        failed_at_once = not progress.finished and not progress.meter.batches
+    def end(self, state: EpochState) -> None:
+        """An epoch that has failed before its first batch is still the next one."""
+        state.end()
+        failed_at_once = not state.finished and not state.meter.batches
         with self._lock.current:
-            if failed_at_once and progress is self.latest and not self._chosen:
-                self.next_epoch, self.resumed = progress.epoch, progress.resumed
+            if failed_at_once and state is self.latest and not self._chosen:
+                self.next_epoch, self.resumed = state.epoch, state.resumed
                 self._unused = self._used
 
     def state(self, reads: Json, shard: Shard, steps: int | None) -> Json:
@@ -195,4 +226,4 @@ class Schedule:
             return latest.state(reads, steps)
         if latest and not latest.finished and (not is_chosen or epoch == latest.epoch):
             return latest.state(reads, None)
-        return starting_state(reads, epoch, shard, resumed)
+        return _starting_state(reads, epoch, shard, resumed)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
-from fastcass._pipeline.diagnosis import Waits, diagnose
-from fastcass._util.metrics import Traffic
+from fastcass._pipeline.diagnosis import Limit, diagnose
+from fastcass._util.metrics import Meter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +26,19 @@ class Stats:
         retries: Requests that were sent again after a failure.
         seconds: From the request for the first batch to the end of the epoch, or to now.
         cached_rows: Rows that came from the cache, among those read so far.
-        cache_age: Seconds from the start of the cache's filling to that of the epoch, if any.
+        cache_age: The age of the cache in seconds, when the epoch began. None without a cache.
         waited_seconds: The part of `seconds` in which the loop waited for a batch.
         queue_fill: The share of `queue_bytes` that held pages ready for use, on average.
         latencies: The mean seconds from request to page, by the address of each node.
         limit: What sets the pace: "server", "network", "rate cap", "disk", "decoding",
             "transforms", "other ranks" or "model". None before the first batch.
         verdict: A sentence that says so, and what would help.
+
+    Example:
+        >>> loader = fastcass.Loader(table, 256)
+        >>> _ = list(loader)
+        >>> loader.stats.rows, loader.stats.batches
+        (600, 3)
     """
 
     epoch: int = 0
@@ -50,7 +56,7 @@ class Stats:
     waited_seconds: float = 0.0
     queue_fill: float = 0.0
     latencies: Mapping[str, float] = field(default_factory=dict, hash=False)
-    limit: str | None = None
+    limit: Limit | None = None
     verdict: str = "No batch has been delivered yet."
 
     @property
@@ -74,52 +80,35 @@ class Stats:
 
 
 def combined(each: Sequence[Stats]) -> Stats:
-    """Of loaders that one loop takes in turn. All but the counts are the most awaited one's."""
+    """Add up the counts of loaders that one loop takes in turn. The rest is that of the slowest."""
     counts = ["rows", "batches", "pages", "bytes", "retries", "waited_seconds"]
     counts += ["padded_rows", "dropped_rows", "skipped_rows", "cached_rows"]
     totals: dict[str, Any] = {name: sum(getattr(stats, name) for stats in each) for name in counts}
     return replace(max(each, key=lambda stats: stats.waited_seconds), **totals)
 
 
-@dataclass
-class Meter:
-    """The live counters behind `Stats`."""
-
-    epoch: int
-    rows: int = 0
-    batches: int = 0
-    padded_rows: int = 0
-    dropped_rows: int = 0
-    skipped_rows: int = 0
-    cached_rows: int = 0
-    cache_age: float | None = None
-    traffic: Traffic = field(default_factory=Traffic)
-    waits: Waits = field(default_factory=Waits)
-    started: float = field(default_factory=time.perf_counter)
-    ended: float | None = None
-
-    def snapshot(self) -> Stats:
-        traffic, seconds = self.traffic, (self.ended or time.perf_counter()) - self.started
-        nodes = dict(traffic.nodes)
-        limit, verdict = None, Stats.verdict
-        if self.batches:
-            limit, verdict = diagnose(seconds, self.waits, traffic, self.cache_age is not None)
-        return Stats(
-            epoch=self.epoch,
-            rows=self.rows,
-            batches=self.batches,
-            padded_rows=self.padded_rows,
-            dropped_rows=self.dropped_rows,
-            skipped_rows=self.skipped_rows,
-            pages=traffic.pages,
-            bytes=traffic.bytes,
-            retries=traffic.retries,
-            seconds=seconds,
-            cached_rows=self.cached_rows,
-            cache_age=self.cache_age,
-            waited_seconds=self.waits.total,
-            queue_fill=traffic.queue_fills / max(traffic.takes, 1),
-            latencies={str(node): total / pages for node, (pages, total) in nodes.items()},
-            limit=limit,
-            verdict=verdict,
-        )
+def stats_of(meter: Meter) -> Stats:
+    traffic, seconds = meter.traffic, (meter.ended or time.perf_counter()) - meter.started
+    nodes = dict(traffic.nodes)
+    limit, verdict = None, Stats.verdict
+    if meter.batches:
+        limit, verdict = diagnose(seconds, meter.waits, traffic, meter.cache_age is not None)
+    return Stats(
+        epoch=meter.epoch,
+        rows=meter.rows,
+        batches=meter.batches,
+        padded_rows=meter.padded_rows,
+        dropped_rows=meter.dropped_rows,
+        skipped_rows=meter.skipped_rows,
+        pages=traffic.pages,
+        bytes=traffic.bytes,
+        retries=traffic.retries,
+        seconds=seconds,
+        cached_rows=meter.cached_rows,
+        cache_age=meter.cache_age,
+        waited_seconds=meter.waits.total,
+        queue_fill=traffic.queue_fills / max(traffic.takes, 1),
+        latencies={str(node): total / pages for node, (pages, total) in nodes.items()},
+        limit=limit,
+        verdict=verdict,
+    )

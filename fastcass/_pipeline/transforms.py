@@ -3,24 +3,28 @@
 import random
 import sys
 import warnings
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from fastcass._decode.slabs import Tag, Tagged
+from fastcass._spec.options import Function
 from fastcass._util.containers import Ragged
 from fastcass._util.nested import children, rebuilt
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import DataError
 
-Function = Callable[[Any], Any]
-Delivered = tuple[Any, Any]  # A step, and its batch.
-# Takes batches and a seed for each, and gives what the user gets, in the same order.
-Finish = Callable[[Iterator[Delivered], Iterator[int]], Iterator[Delivered]]
+
+class Finish(Protocol):
+    """Takes decoded batches and a seed for each, and gives what the user gets, in that order."""
+
+    def __call__(self, batches: Tagged[Tag], seeds: Iterator[int]) -> Tagged[Tag]: ...
+
 
 # The modules that define the classes of user types and maps.
 _CQL_MODULES = ("fastcass._cql.", "cassandra.")
@@ -71,9 +75,9 @@ class Transforms:
             # Holding the values keeps their ids from being reused.
             return self(samples_of(batch), {id(value): value for value in _containers_in(batch)})
 
-    def run(self, batches: Iterator[Delivered], seeds: Iterator[int]) -> Iterator[Delivered]:
-        for (step, batch), seed in zip(batches, seeds, strict=False):
-            yield step, self.apply(batch, seed)
+    def run(self, batches: Tagged[Tag], seeds: Iterator[int]) -> Tagged[Tag]:
+        for (tag, batch), seed in zip(batches, seeds, strict=False):
+            yield tag, self.apply(batch, seed)
 
     def _transformed(self, samples: Sequence[Any]) -> list[Any]:
         """Apply `transform` to each sample.

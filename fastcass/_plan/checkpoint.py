@@ -52,10 +52,10 @@ def dump_position(position: Position) -> Json:
     return {"steps": position.steps, "padding": position.padding, "runs": runs}
 
 
-def advanced(position: Json, given: int, steps: int) -> Json:
-    """A dumped position, further on in the same window."""
+def advanced(position: Json, given: object) -> Json:
+    """Return a dumped position at which `given` rows of its first window have been delivered."""
     current, *later = position["runs"]
-    return position | {"steps": steps, "runs": [current | {"given": given}, *later]}
+    return position | {"runs": [current | {"given": given}, *later]}
 
 
 def load(states: object, reads: Json) -> Checkpoint:
@@ -133,7 +133,7 @@ def _dump_run(run: Run) -> Json:
         "order": None if run.order is None else f"{run.order:016x}",
         "bookmark": mark
         and {
-            "cell": mark.cell,
+            "cell": mark.region,
             "tokens": [str(mark.start), str(mark.end)],
             "paging_state": base64.b64encode(mark.paging_state).decode(),
             "row": mark.row,
@@ -164,7 +164,7 @@ def _load_run(stored: Json) -> Run:
         digest=stored["digest"],
         bookmark=mark
         and Bookmark(
-            cell=_count(mark["cell"]),
+            region=_count(mark["cell"]),
             start=int(mark["tokens"][0]),
             end=int(mark["tokens"][1]),
             paging_state=base64.b64decode(mark["paging_state"], validate=True),

@@ -9,14 +9,14 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from fastcass._plan.order import mix, permuted
-from fastcass._plan.shards import Cell, Shard
+from fastcass._plan.shards import Region, Shard
 from fastcass._plan.sizing import Density, Extent, slice_count, slices_in_window
 
 
 class Bookmark(NamedTuple):
     """A shortcut into a long slice: the server's paging state, and where it applies."""
 
-    cell: int
+    region: int
     start: int
     end: int
     paging_state: bytes
@@ -36,6 +36,10 @@ class Run(NamedTuple):
     bookmark: Bookmark | None = None
     given: int = 0  # Rows of its first window that have been delivered...
     digest: str | None = None  # ...and what that window held.
+
+    @property
+    def is_shuffled(self) -> bool:
+        return self.order is not None
 
     def slice_at(self, place: int) -> int:
         return place if self.order is None else permuted(place, self.slices, self.order)
@@ -65,12 +69,14 @@ def order_seed(seed: int, epoch: int, shard: Shard, padding: bool) -> int:
     return mix(seed, epoch, shard.reader, shard.readers, padding)
 
 
-def extent_of(cells: Iterable[Cell], range_count: int, ring_size: int, density: Density) -> Extent:
+def extent_of(
+    regions: Iterable[Region], range_count: int, ring_size: int, density: Density
+) -> Extent:
     partitions = rows = Fraction(0)
-    for cell in cells:
-        touched = Fraction(density.partitions * cell.arc.size, ring_size)
+    for region in regions:
+        touched = Fraction(density.partitions * region.arc.size, ring_size)
         partitions = max(partitions, touched)
-        rows += touched * density.rows_per_partition * (cell.high - cell.low) / range_count
+        rows += touched * density.rows_per_partition * (region.high - region.low) / range_count
     return Extent(partitions, rows, density.row_bytes)
 
 

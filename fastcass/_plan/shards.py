@@ -30,6 +30,12 @@ class RangeShards(_Ranges):
     Args:
         column: A column of the primary key.
         bounds: Ascending values. n bounds make n + 1 ranges, and each bound begins its range.
+
+    Example:
+        >>> sharding = fastcass.RangeShards("id", [200])
+        >>> loader = fastcass.Loader(table, 600, sharding=sharding, rank=0, world_size=2)
+        >>> [len(labels) for features, labels in loader]
+        [200]
     """
 
 
@@ -40,6 +46,12 @@ class CompositeShards(_Ranges):
     Args:
         column: A column of the primary key.
         bounds: Ascending values. n bounds make n + 1 ranges, and each bound begins its range.
+
+    Example:
+        >>> options = dict(sharding=fastcass.CompositeShards("id", [200]), world_size=4)
+        >>> ranks = [fastcass.Loader(table, 600, rank=rank, **options) for rank in (0, 1)]
+        >>> sum(len(labels) for loader in ranks for features, labels in loader)
+        200
     """
 
 
@@ -67,7 +79,10 @@ class Shard(NamedTuple):
         return self._replace(rank=rank, worker=worker)
 
 
-class Cell(NamedTuple):
+WHOLE = Shard()  # The only shard of a table that is not shared.
+
+
+class Region(NamedTuple):
     """The rows in `arc` whose value lies in the ranges from `low` up to `high`."""
 
     low: int
@@ -86,7 +101,7 @@ def parse_sharding(sharding: object) -> Sharding:
 
 
 def stored_name(sharding: RangeShards | CompositeShards) -> str:
-    """The name of this kind of sharding in states and in the keys of caches."""
+    """Return the name of this kind of sharding in states and in the keys of caches."""
     names = {RangeShards: "RangeShards", CompositeShards: "CompositeShards"}
     return names.get(type(sharding), type(sharding).__name__)  # A user's subclass has its own.
 
@@ -95,7 +110,7 @@ def range_count(sharding: Sharding) -> int:
     return len(sharding.bounds) + 1 if sharding else 1
 
 
-def cells_of(shard: Shard, sharding: Sharding, arc: Arc) -> list[Cell]:
+def regions_of(shard: Shard, sharding: Sharding, arc: Arc) -> list[Region]:
     """Lay one copy of `arc` for each range end to end, and cut the whole into equal shares."""
     size, count = arc.size, range_count(sharding)
     if not size:
@@ -107,12 +122,14 @@ def cells_of(shard: Shard, sharding: Sharding, arc: Arc) -> list[Cell]:
     )
     (first, head), (last, tail) = divmod(start, size), divmod(end, size)
     if first == last:
-        cells = [Cell(first, first + 1, arc.between(head, tail))]
+        regions = [Region(first, first + 1, arc.between(head, tail))]
     else:
-        cells = [
-            Cell(first, first + bool(head), arc.between(head, size)),
-            Cell(first + bool(head), last, arc),
-            Cell(last, last + 1, arc.between(0, tail)),
+        regions = [
+            Region(first, first + bool(head), arc.between(head, size)),
+            Region(first + bool(head), last, arc),
+            Region(last, last + 1, arc.between(0, tail)),
         ]
-    parts = (cell._replace(arc=cell.arc.part(shard.worker, shard.workers)) for cell in cells)
-    return [cell for cell in parts if cell.low < cell.high and cell.arc.ranges]
+    parts = (
+        region._replace(arc=region.arc.part(shard.worker, shard.workers)) for region in regions
+    )
+    return [region for region in parts if region.low < region.high and region.arc.ranges]

@@ -1,48 +1,121 @@
-"""Facts learned by sampling a table: its size, and the values from which shapes are inferred.
+"""The seam between an epoch and the place where its rows are kept.
 
-The cache stores them, so a loader with a warm cache opens without a row query.
+A source takes slices and gives pages. It knows nothing of shuffling, batches or checkpoints, so
+all of those work with any source. A new place to read from implements `TableSource`, and is chosen
+in `open_table` of `_pipeline/opening.py`. A wrapper around another source, as the cache is,
+implements only `PageSource`. `tests/support/memory.py` is the shortest whole example.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, Self
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
+from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.page import Page
+from fastcass._cql.statements import TableName
+from fastcass._cql.values import decode_value
+from fastcass._plan.epoch import Slice
+from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.sizing import Density
+from fastcass._sources.profile import TableProfile
+from fastcass._spec.schema import Schema
+from fastcass._util.metrics import Meter
+
+Names = tuple[str, ...]  # Columns, in the order in which each row holds them.
+
+# Gives the slices of a scan from their start. A source may call it again, and from another thread.
+Slices = Callable[[], Iterator[Slice]]
+
+# Waits for a check, at most for the seconds given, or raises `TimeoutError`. It returns the table's
+# profile as it is now, or None if the table has changed so that it must be opened again.
+Check = Callable[[float | None], TableProfile | None]
 
 
-@dataclass
-class Findings:
-    density: Density | None = None
-    # By column, and whether nulls were passed over. Only a cell's size and its count matter.
-    first_values: dict[tuple[str, bool], bytes | None] = field(default_factory=dict)
+class TableInfo(NamedTuple):
+    """The facts of a table that are known without reading a row, and hold while it is open."""
 
-    def dump(self) -> dict[str, Any]:
-        cells = [
-            [*which, None if cell is None else [cell[:4].hex(), len(cell)]]
-            for which, cell in self.first_values.items()
-        ]
-        stored: dict[str, Any] = {"density": [], "first_values": cells}
-        if density := self.density:
-            stored["density"] = _dump_density(density)
-            if density.without_outlier:
-                stored["density_without_outlier"] = _dump_density(density.without_outlier)
-        return stored
-
-    @classmethod
-    def load(cls, stored: dict[str, Any]) -> Self:
-        cells = {
-            (name, skips): cell and bytes.fromhex(cell[0]).ljust(cell[1], b"\0")
-            for name, skips, cell in stored["first_values"]
-        }
-        density = _load_density(stored["density"])
-        if typical := stored.get("density_without_outlier"):
-            density = density._replace(without_outlier=_load_density(typical))
-        return cls(density, cells)
+    name: TableName
+    schema: Schema
+    cluster_name: str
+    ring: Arc
+    arc: Arc  # The table's part of the ring: all of it, or a split.
+    # The values in `where` and in the sharding, encoded. States and caches are told apart by them.
+    params: tuple[bytes, ...] = ()
+    bounds: tuple[bytes, ...] = ()
 
 
-def _dump_density(density: Density) -> list[int]:
-    return [density.partitions, density.rows_per_partition, density.row_bytes]
+class Description(NamedTuple):
+    """The types of some columns."""
+
+    specs: tuple[ColumnSpec, ...]
+    encoded: bytes  # The same as the protocol spells it, with the fields of user types.
 
 
-def _load_density(stored: list[int]) -> Density:
-    partitions, rows, row_bytes = stored
-    return Density(partitions=partitions, rows_per_partition=rows, row_bytes=row_bytes)
+class ScanOptions(NamedTuple):
+    names: Names
+    meter: Meter
+    in_order: bool = True  # False lets the pages of different slices overtake each other.
+    timeout: float | None = None  # The longest wait for a page.
+    held_bytes: int = 0  # The consumer holds this much of its pages, so the source leaves it room.
+    first_page_rows: int = sys.maxsize  # A small first page lets a loop start at once.
+
+
+class Estimate(NamedTuple):
+    """About how many rows a pass over a table delivers, and their size as the server sends them.
+
+    Example:
+        >>> table.estimate().rows
+        600
+    """
+
+    rows: int
+    bytes: int
+
+
+class PageSource(Protocol):
+    """Gives the rows of slices. Any number of threads may use it at once."""
+
+    def pages(self, slices: Slices, options: ScanOptions) -> Generator[Page, None, None]:
+        """Yield the rows of each slice: region after region, and in token order within each.
+
+        Every slice ends with a page that has `ends_slice`, which may be empty. A failure is raised
+        where its page was due. Closing the generator stops the reading.
+        """
+
+    def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
+        """Describe the key of a row in `tokens` whose column holds `cell`, for an error message."""
+
+    def start_check(self, names: Names, profile: TableProfile, *, probe: bool) -> Check | None:
+        """Begin to check that the table is as it was opened. With `probe`, measure it again.
+
+        None says at once that it must be opened again.
+        """
+
+
+class TableSource(PageSource, Protocol):
+    """A source that holds the table itself, and so can describe and sample it."""
+
+    @property
+    def info(self) -> TableInfo: ...
+
+    def describe(self, names: Names) -> Description: ...
+
+    def probe(self, names: Names) -> Density:
+        """Measure the table. An unchanged table must always give the same answer."""
+
+    def first_value(self, name: str, density: Density, *, skip_nulls: bool) -> bytes | None:
+        """Return a column's first cell on the whole ring, on which all ranks and splits agree."""
+
+    def estimate(
+        self, names: Names, density: Density, deciding: Names, kept: Callable[[Page], int]
+    ) -> Estimate:
+        """Estimate a pass over the columns `names`, from a sample of bounded size.
+
+        `kept` counts the rows that row stages let through, in a page of the `deciding` columns.
+        """
+
+
+def describe_key(columns: Sequence[ColumnSpec], key: Sequence[bytes | None]) -> str:
+    """Return a key as error messages give it, such as `user='ann', day=3`."""
+    parts = zip(columns, key, strict=False)
+    return ", ".join(f"{spec.name}={decode_value(spec.type, cell)!r}" for spec, cell in parts)

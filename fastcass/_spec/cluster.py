@@ -3,13 +3,16 @@
 import os
 import ssl
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from fastcass._spec.settings import Settings, parse_keywords, picklable
+from fastcass._spec.settings import Consistency, Settings, parse_keywords, picklable
 from fastcass._util.suggest import suggests_keywords
 from fastcass.errors import ConfigError
+
+if TYPE_CHECKING:
+    from cassandra.cluster import Cluster, Session
 
 Path = str | os.PathLike[str]
 
@@ -35,6 +38,12 @@ class ClusterConfig:
         ssl_context: Your own context, in place of those. It cannot be pickled.
         secure_connect_bundle: A bundle's zip file, in place of hosts and TLS.
         address_translator: A cassandra-driver `AddressTranslator`, for the addresses of peers.
+
+    Example:
+        >>> cluster = fastcass.ClusterConfig("db1,db2:9142", username="ann", password="secret")
+        >>> cluster
+        ClusterConfig(hosts=('db1', 'db2:9142'), username='ann')
+        >>> remote = fastcass.Table("shop.samples", cluster=cluster)
     """
 
     hosts: str | Iterable[str] | None = None
@@ -44,7 +53,7 @@ class ClusterConfig:
     password: str | None = field(default=None, repr=False)
     auth_provider: Any = field(default=None, repr=False)
     local_dc: str | None = None
-    consistency: str | None = None
+    consistency: Consistency | None = None
     tls: bool | None = None
     tls_ca_file: Path | None = None
     tls_cert_file: Path | None = None
@@ -72,6 +81,9 @@ class ClusterConfig:
         return f"ClusterConfig({', '.join(given)})"
 
 
+ClusterLike: TypeAlias = "ClusterConfig | str | Sequence[str] | Cluster | Session | None"
+
+
 def as_cluster_config(cluster: object) -> ClusterConfig:
     if isinstance(cluster, ClusterConfig):
         return cluster
@@ -89,7 +101,7 @@ def as_cluster_config(cluster: object) -> ClusterConfig:
 
 
 def settings_for(cluster: object, keywords: Mapping[str, object], **defaults: str) -> Settings:
-    """Keywords beat the cluster's own arguments."""
+    """Return the settings in force. `keywords` beat the cluster's own arguments."""
     own = cluster_keywords(as_cluster_config(cluster))
     given = parse_keywords(keywords)
     if "hosts" in given and own["secure_connect_bundle"] and "secure_connect_bundle" not in given:
@@ -108,7 +120,7 @@ def cluster_keywords(cluster: ClusterConfig) -> dict[str, object]:
 
 
 def _copied_from(cluster: Any, session: Any) -> ClusterConfig:
-    """The driver keeps a setting in its default profile or in a legacy attribute: look in both."""
+    """Copy the driver's settings. Each is in its default profile, or in a legacy attribute."""
     from cassandra import ConsistencyLevel
 
     profile = cluster.profile_manager.default
@@ -139,7 +151,7 @@ def _copied_from(cluster: Any, session: Any) -> ClusterConfig:
 
 
 def _local_dc(policy: Any) -> str | None:
-    """Policies wrap each other, and the driver has no public way to unwrap them all."""
+    """Return the policy's data centre. The driver has no public way to unwrap all policies."""
     while policy is not None and not hasattr(policy, "local_dc"):
         policy = getattr(policy, "_child_policy", None)
     return policy.local_dc or None if policy else None

@@ -47,6 +47,12 @@ class Column:
         ragged: Give the rows of a list, set or blob end to end, as `Ragged(values, offsets)`.
         pad_to: Fill them up to this many items, as `Padded(values, lengths)`.
         pad_value: What they are filled up with.
+
+    Example:
+        >>> image = fastcass.Column("features", dtype="float16", shape=(8, 8))
+        >>> images = fastcass.Table("shop.samples", image).read()
+        >>> images.dtype, images.shape
+        (dtype('float16'), (600, 8, 8))
     """
 
     name: str
@@ -89,6 +95,10 @@ class Stack:
         names: The columns, from left to right.
         dtype: The matrix's dtype, to which each column is cast.
         fill: What a null becomes: one number, or one for each column.
+
+    Example:
+        >>> fastcass.Table("shop.samples", fastcass.Stack(["id", "label"])).read().shape
+        (600, 2)
     """
 
     names: Iterable[str]
@@ -112,11 +122,14 @@ class Stack:
 
 Entry = str | Column | Stack
 Columns = Entry | Sequence[Entry] | Mapping[Any, Entry] | None
-Builder = Callable[[list[Any]], Any]
+Batch = (
+    Any  # Its structure follows the user's `columns` and transforms, so no type can describe it.
+)
+Builder = Callable[[Sequence[object]], Batch]  # Puts one value for each entry into that structure.
 
 
 def checked_columns(columns: object) -> Columns:
-    """A copy of `columns` that later changes to the original do not reach."""
+    """Return a copy of `columns` that later changes to the original do not reach."""
     if columns is None:
         return None
     copy: Any = columns
@@ -130,7 +143,7 @@ def checked_columns(columns: object) -> Columns:
 
 
 def flatten(columns: Columns, every_name: Sequence[str]) -> tuple[list[Column | Stack], Builder]:
-    """The entries of `columns`, and a function that puts their values back in its shape."""
+    """Return the entries of `columns`, and a function that puts their values back in its shape."""
     if columns is None:
         columns = {name: name for name in every_name}
     if isinstance(columns, dict):
@@ -146,7 +159,7 @@ def names_of(entry: Column | Stack) -> Iterable[str]:
 
 
 def match_name(name: str, known: Sequence[str], table: object) -> str:
-    """The table's own spelling: the exact name, or else the only one that differs in case."""
+    """Return the table's own spelling: the exact name, or the only one that differs in case."""
     if name in known:
         return name
     typed = name.strip()

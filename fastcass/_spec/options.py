@@ -1,54 +1,160 @@
-"""The arguments that all loaders share, apart from the settings."""
+"""The options of the loaders. Each is declared here, with its default, its check and its help.
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+To add one, give it a field in `LoaderOptions`, and its type in the `Keywords` of the loaders that
+take it. Their signatures, their `help()` and their checks for misspellings then follow.
+"""
 
-from fastcass._pipeline.transforms import Function, Transforms
-from fastcass._plan.shards import parse_sharding
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Literal, TypedDict, TypeVar
+
+from fastcass._plan.shards import Shard, Sharding, parse_sharding
+from fastcass._spec.settings import DEFINITIONS, OBJECT_SETTINGS, SettingKeywords, check_keywords
 from fastcass._util import parsing
-from fastcass.errors import ConfigError
+
+Function = Callable[[Any], Any]  # A user's function of a sample or of a batch.
+Class = TypeVar("Class", bound=type)
+
+
+def _option(default: object, parse: Function, help: str) -> Any:
+    if default is None:
+        parse = parsing.optional(parse)
+    return field(default=default, metadata={"parse": parse, "help": help})
+
+
+def _unchecked(value: object) -> object:
+    return value
 
 
 @dataclass(frozen=True)
-class Options:
-    batch_size: int | None
+class LoaderOptions:
+    """What a loader was asked for, apart from its table and its settings."""
+
+    batch_size: int | None = _option(
+        None, parsing.integer(1), "Rows in a batch. None yields single samples."
+    )
     _: KW_ONLY
-    shuffle: bool = False
-    seed: int = 0
-    drop_last: bool = False
-    in_order: bool = True
-    sharding: Any = None
-    steps_per_epoch: int | None = None
-    timeout: float | None = None
-    transform: Function | None = None
-    batch_transform: Function | None = None
-    collate_fn: Function | None = None
-    cache: Any = None
+    shuffle: bool = _option(False, parsing.flag, "Give the rows in a new order in each epoch.")
+    seed: int = _option(0, parsing.seed, "Decides that order, together with the epoch's number.")
+    drop_last: bool = _option(False, parsing.flag, "Leave out a last batch that is not full.")
+    in_order: bool = _option(
+        True, parsing.flag, "False takes pages as they arrive. There is then no order to resume."
+    )
+    # These two are checked together, by `checked_shard`, once a process group has had its say.
+    rank: int | None = _option(None, _unchecked, "Which of the table's shards to read.")
+    world_size: int | None = _option(None, _unchecked, "How many shards there are.")
+    sharding: Sharding = _option(
+        None, parse_sharding, '`"hash"`, which is the default, `RangeShards` or `CompositeShards`.'
+    )
+    steps_per_epoch: int | None = _option(
+        None, parsing.integer(1), "Give this many full batches, and repeat rows if need be."
+    )
+    transform: Function | None = _option(
+        None, parsing.function, "A function of one sample, which is shaped like `columns`."
+    )
+    batch_transform: Function | None = _option(
+        None, parsing.function, "A function of the whole batch. It runs last."
+    )
+    collate_fn: Function | None = _option(
+        None, parsing.function, "Makes a batch from a list of samples, after `transform`."
+    )
+    cache: str | None = _option(
+        None, parsing.path, "A folder in which the first epoch keeps its rows for later ones."
+    )
+    pin_memory: bool = _option(False, bool, "Decode into pinned memory.")
+    device: object = _option(None, _unchecked, "Deliver batches on this torch device.")
+    timeout: float | None = _option(
+        None,
+        lambda seconds: parsing.seconds(seconds) if seconds else None,
+        "The longest wait for rows, in seconds. 0 is no limit.",
+    )
 
     def __post_init__(self) -> None:
-        parsing.normalize(
-            self,
-            batch_size=parsing.optional(parsing.integer(1)),
-            shuffle=parsing.flag,
-            seed=parsing.seed,
-            drop_last=parsing.flag,
-            in_order=parsing.flag,
-            sharding=parse_sharding,
-            steps_per_epoch=parsing.optional(parsing.integer(1)),
-            timeout=parsing.optional(parsing.seconds),
-            transform=parsing.optional(parsing.function),
-            batch_transform=parsing.optional(parsing.function),
-            collate_fn=parsing.optional(parsing.function),
-            cache=parsing.optional(parsing.path),
-        )
+        parsing.normalize(self, **{name: each.metadata["parse"] for name, each in OPTIONS.items()})
 
     @property
     def rows_per_step(self) -> int:
         return self.batch_size or 1
 
-    @property
-    def transforms(self) -> Transforms:
-        if self.batch_transform is not None and self.batch_size is None:
-            raise ConfigError("batch_transform= needs a batch_size. For samples, use transform=.")
-        batched = self.batch_size is not None
-        return Transforms(self.transform, self.collate_fn, self.batch_transform, batched)
+
+OPTIONS = {option.name: option for option in fields(LoaderOptions)}
+
+
+# The keywords, for type checkers and editors. They come in groups because a function cannot take
+# one both here and as a parameter of its own, as torch's `DataLoader` takes `shuffle`.
+class CommonKeywords(SettingKeywords, total=False):
+    seed: int
+    sharding: Sharding | Literal["hash"]
+    transform: Function | None
+    batch_transform: Function | None
+    cache: str | os.PathLike[str] | None
+
+
+class OrderKeywords(CommonKeywords, total=False):
+    shuffle: bool
+    in_order: bool
+
+
+class ShardKeywords(TypedDict, total=False):
+    rank: int | None
+    world_size: int | None
+    steps_per_epoch: int | None
+
+
+class LoaderKeywords(OrderKeywords, ShardKeywords, total=False):
+    drop_last: bool
+
+
+def split_keywords(
+    keywords: Mapping[str, object], *takers: Callable[..., object]
+) -> tuple[dict[str, Any], dict[str, object]]:
+    """Return the options and the settings. Each must be a setting or a parameter of `takers`."""
+    check_keywords(keywords, *takers)
+    options = {name: value for name, value in keywords.items() if name in OPTIONS}
+    return options, {name: value for name, value in keywords.items() if name not in OPTIONS}
+
+
+def checked_shard(rank: object, world_size: object) -> Shard:
+    size = parsing.argument("world_size", world_size, parsing.integer(1))
+    return Shard(parsing.argument("rank", rank, parsing.integer(0, size - 1)), size)
+
+
+def shows_options(keywords: type, **defaults: object) -> Callable[[Class], Class]:
+    """Make the options among `keywords` parameters in a loader's signature, for `help()`."""
+
+    def decorate(cls: Class) -> Class:
+        construct = vars(cls)["__init__"]
+        *own, rest = inspect.signature(construct).parameters.values()
+        options = [
+            inspect.Parameter(name, rest.KEYWORD_ONLY, default=defaults.get(name, option.default))
+            for name, option in OPTIONS.items()
+            if name in keywords.__annotations__
+        ]
+        settings = inspect.Parameter("settings", rest.VAR_KEYWORD)
+        construct.__signature__ = inspect.Signature([*own, *options, settings])
+        return documents_options(["batch_size", *keywords.__annotations__])(cls)
+
+    return decorate
+
+
+def documents_options(names: Iterable[str]) -> Callable[[Class], Class]:
+    """Put the help of these options and settings where a docstring says `{options}`."""
+    wanted = set(names)
+    helps = {name: option.metadata["help"] for name, option in OPTIONS.items()}
+    helps |= {name: setting.help for name, setting in DEFINITIONS.items()}
+    helps |= {name: f"Give {what}." for name, (_, what) in OBJECT_SETTINGS.items()}
+    lines = (
+        textwrap.fill(f"{name}: {text}", 92, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        for name, text in helps.items()
+        if name in wanted
+    )
+    listing = "\n".join(lines).lstrip()
+
+    def decorate(cls: Class) -> Class:
+        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{options}", listing)
+        return cls
+
+    return decorate

@@ -5,7 +5,7 @@ import ssl
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from fastcass._cql.messages import CONSISTENCY_LEVELS
 from fastcass._util import parsing
@@ -16,6 +16,10 @@ from fastcass.errors import ConfigError
 _PREFIX = "FASTCASS_"
 _OTHER_VARIABLES = ["java_home"]  # Of the local server.
 _warned_of: set[str] = set()
+
+Consistency = Literal[
+    "ONE", "TWO", "THREE", "QUORUM", "ALL", "LOCAL_QUORUM", "EACH_QUORUM", "LOCAL_ONE"
+]
 
 
 class Definition(NamedTuple):
@@ -36,7 +40,7 @@ class Settings:
     )
     port: int = _setting(parsing.port, "9042", "The port of hosts that name none.")
     username: str | None = _setting(parsing.text, None, "The role to log in as.")
-    password: str | None = _setting(parsing.secret, None, "That role's password.")
+    password: str | None = _setting(parsing.secret, None, "The password of that role.")
     local_dc: str | None = _setting(
         parsing.text, None, "The data centre to read from. Unset, it is that of the first host."
     )
@@ -50,7 +54,7 @@ class Settings:
     )
     tls_cert_file: str | None = _setting(parsing.path, None, "A client certificate, as PEM.")
     tls_key_file: str | None = _setting(
-        parsing.path, None, "Its key, unless it is in the same file."
+        parsing.path, None, "The key of that certificate, unless it is in the same file."
     )
     tls_server_name: str | None = _setting(
         parsing.text, None, "The name that certificates must have. Unset, it is each node's host."
@@ -85,13 +89,13 @@ class Settings:
         parsing.integer(0), "2", "Batches copied to the GPU ahead of the one in use."
     )
     shuffle_bytes: int = _setting(
-        parsing.size, "256MiB", "The most rows, by size, that are shuffled together."
+        parsing.size, "256MiB", "The size of the shuffle buffer: the rows that are mixed in memory."
     )
     max_rows_per_s: float | None = _setting(
         parsing.rate, None, "The most rows that a loader fetches in a second."
     )
     max_bytes_per_s: int | None = _setting(
-        parsing.byte_rate, None, "The same in bytes, before compression."
+        parsing.byte_rate, None, "The most bytes that it fetches in a second, before compression."
     )
     request_timeout: float = _setting(
         parsing.seconds,
@@ -114,7 +118,7 @@ class Settings:
 
     @classmethod
     def resolve(cls, keywords: Mapping[str, object], **defaults: str) -> "Settings":
-        """A keyword beats a variable, which beats the default. `None` and "" mean unset."""
+        """A keyword beats a variable, which beats the default. None and "" mean unset."""
         warn_of_unknown_variables()
         values = parse_keywords(keywords)
         if "hosts" in values:  # A bundle would stand in their place.
@@ -134,7 +138,7 @@ class Settings:
         return settings
 
     def shared_by(self, processes: int) -> "Settings":
-        """One process's part. The bounds are for a loader as a whole, however many it has."""
+        """Return one process's part of the bounds, which are for a loader as a whole."""
         return replace(
             self,
             queue_bytes=max(self.queue_bytes // processes, 1),
@@ -158,7 +162,41 @@ DEFINITIONS: dict[str, Definition] = {
 }
 
 
-_OBJECTS = {  # A method that each must have, and what to give.
+_Path = str | os.PathLike[str] | None
+
+
+class SettingKeywords(TypedDict, total=False):
+    """The settings as keywords, for type checkers and editors. A test keeps it like `Settings`."""
+
+    hosts: str | Iterable[str] | None
+    port: int | None
+    username: str | None
+    password: str | None
+    local_dc: str | None
+    tls: bool | None
+    tls_ca_file: _Path
+    tls_cert_file: _Path
+    tls_key_file: _Path
+    tls_server_name: str | None
+    secure_connect_bundle: _Path
+    compression: Literal["none", "lz4"] | None
+    consistency: Consistency | None
+    concurrency: int | None
+    page_bytes: int | str | None
+    queue_bytes: int | str | None
+    prefetch_batches: int | None
+    shuffle_bytes: int | str | None
+    max_rows_per_s: float | str | None
+    max_bytes_per_s: float | str | None
+    request_timeout: float | str | None
+    cache_max_age: float | str | None
+    cache_max_bytes: int | str | None
+    auth_provider: object
+    ssl_context: ssl.SSLContext | None
+    address_translator: object
+
+
+OBJECT_SETTINGS = {  # A method that each must have, and what to give.
     "auth_provider": ("new_authenticator", "one of cassandra-driver's AuthProvider objects"),
     "ssl_context": ("wrap_bio", "an ssl.SSLContext"),
     "address_translator": ("translate", "one of cassandra-driver's AddressTranslator objects"),
@@ -179,14 +217,14 @@ def variable(name: str) -> str:
 
 
 def read_variable(name: str) -> str | None:
-    """None if it is unset or empty. Spaces and quotes may be part of a password, so they stay."""
+    """Return its value without outer spaces and quotes, which a password keeps. Empty is None."""
     typed = os.environ.get(variable(name), "")
     bare = parsing.unquoted(typed)
     return (typed if name == "password" else bare) if bare else None
 
 
 def warn_of_unknown_variables() -> None:
-    """Once for each. Their values are left out, as one may be a password."""
+    """Warn once of each. Their values are left out, as one may be a password."""
     known = [*DEFINITIONS, *_OTHER_VARIABLES]
     ours = {name for name in os.environ if name.upper().startswith(_PREFIX)}
     for name in sorted(ours - set(map(variable, known)) - _warned_of):
@@ -197,18 +235,18 @@ def warn_of_unknown_variables() -> None:
 
 
 def spellings(name: str) -> str:
-    """Both ways to set `name`, for messages."""
+    """Return both ways to set `name`, for messages."""
     return f"{name}= or {variable(name)}"
 
 
 def check_keywords(given: Iterable[str], *takers: Callable[..., Any]) -> None:
-    """Each must be a setting, or a keyword of one of `takers`."""
+    """Raise unless each name is a setting, or a parameter of one of `takers`."""
     known = [name for taker in (Settings, *takers) for name in keywords_of(taker)]
     refuse_unknown(given, known, "argument or setting")
 
 
 def parse_keywords(keywords: Mapping[str, object]) -> dict[str, Any]:
-    """Those of `keywords` that are set, checked and in their final form."""
+    """Return those of `keywords` that are set, checked and in their final form."""
     check_keywords(keywords)
     values = {}
     for name, value in keywords.items():
@@ -216,7 +254,9 @@ def parse_keywords(keywords: Mapping[str, object]) -> dict[str, Any]:
             continue
         if name in DEFINITIONS:
             value = parsing.argument(name, value, DEFINITIONS[name].parse)
-        elif not hasattr(value, _OBJECTS[name][0]):
-            raise ConfigError(f"{name} is a {type(value).__name__}: give {_OBJECTS[name][1]}.")
+        elif not hasattr(value, OBJECT_SETTINGS[name][0]):
+            raise ConfigError(
+                f"{name} is a {type(value).__name__}: give {OBJECT_SETTINGS[name][1]}."
+            )
         values[name] = value
     return values

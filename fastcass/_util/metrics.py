@@ -1,24 +1,91 @@
-"""Counters of one epoch's requests. They are written on the loop, and read from anywhere."""
+"""The live counters of one epoch. `Stats` is the snapshot of them that users get."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+T = TypeVar("T")
+
+WaitKind = Literal["opening", "pages", "disk", "ranks", "before_transforms"]
 
 
 @dataclass
 class Traffic:
+    """Counters of requests. The engine's thread writes them, and any thread may read them."""
+
     pages: int = 0
     bytes: int = 0
     retries: int = 0
-    # Summed over all pages, many of which are in flight at once.
+    # These are summed over all pages, many of which are in flight at once.
     server_seconds: float = 0.0
     network_seconds: float = 0.0
     capped_seconds: float = 0.0
     nodes: dict[object, tuple[int, float]] = field(default_factory=dict)  # Pages and seconds.
-    # The consumer writes these as it takes a page.
+    # The consumer writes these two as it takes a page from the queue.
     takes: int = 0
     queue_fills: float = 0.0
 
-    def answered(self, node: object, seconds: float, network_seconds: float) -> None:
+    def answered(self, node: object, size: int, seconds: float, network_seconds: float) -> None:
         pages, total = self.nodes.get(node, (0, 0.0))
         self.nodes[node] = pages + 1, total + seconds
+        self.pages += 1
+        self.bytes += size
         self.network_seconds += min(network_seconds, seconds)
         self.server_seconds += max(seconds - network_seconds, 0)
+
+
+@dataclass
+class Waits:
+    """The seconds that the consumer's thread has spent inside the loader.
+
+    `total` includes all the others, and what is left of it is decoding.
+    """
+
+    total: float = 0.0
+    opening: float = 0.0
+    pages: float = 0.0
+    disk: float = 0.0
+    ranks: float = 0.0
+    before_transforms: float | None = None  # None if the loader has no transforms.
+
+    @contextmanager
+    def timing(self, kind: WaitKind) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            setattr(self, kind, (getattr(self, kind) or 0) + time.perf_counter() - started)
+
+    def timed(self, items: Iterator[T], kind: WaitKind) -> Iterator[T]:
+        """Yield `items`, none of which may be None, and count the wait for each as `kind`."""
+        while True:
+            with self.timing(kind):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+
+@dataclass
+class Meter:
+    """All counters of one epoch. `Stats` says what each means."""
+
+    epoch: int = 0
+    rows: int = 0
+    batches: int = 0
+    padded_rows: int = 0
+    dropped_rows: int = 0
+    skipped_rows: int = 0
+    cached_rows: int = 0
+    cache_age: float | None = None
+    traffic: Traffic = field(default_factory=Traffic)
+    waits: Waits = field(default_factory=Waits)
+    started: float = field(default_factory=time.perf_counter)
+    ended: float | None = None
+
+    def forget_reading(self) -> None:
+        """Reset what was counted of rows that have been read, and will now not be delivered."""
+        self.skipped_rows = self.dropped_rows = self.cached_rows = 0
+        self.cache_age = None

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from fastcass._decode.forms import form_of
-from fastcass._sources.cassandra.source import Source
+from fastcass._plan.sizing import Density
+from fastcass._sources.base import Estimate
+from fastcass._spec.schema import Schema
 from fastcass.cli._output import shortened
-from fastcass.cli._survey import Seen, is_thawed
+from fastcass.cli._survey import Seen, is_non_frozen
 
 _MANY_CELLS = 16
 _MANY_ROWS = 100_000  # Fewer are read in a moment, however they are partitioned.
@@ -14,16 +16,16 @@ _SMALL_ROW_BYTES = 256
 _FEW_PARTITIONS = 32
 
 
-def advise(sample: Sequence[Seen], source: Source, rows: int, size: int) -> list[str]:
-    return [*_on_columns(sample, source), *_on_partitions(source, rows, size)]
+def advise(sample: Sequence[Seen], schema: Schema, density: Density, size: Estimate) -> list[str]:
+    return [*_on_columns(sample, schema), *_on_partitions(density, *size)]
 
 
-def _on_columns(sample: Sequence[Seen], source: Source) -> Iterator[str]:
+def _on_columns(sample: Sequence[Seen], schema: Schema) -> Iterator[str]:
     for seen in sample:
         lengths = seen.lengths
         if seen.spec.type.kind == "blob" or not lengths or fmean(lengths) < _MANY_CELLS:
             continue
-        if is_thawed(seen, source):
+        if is_non_frozen(seen, schema):
             yield (
                 f"{seen.name!r} is not frozen, so the server reads a cell for each of its "
                 f"{fmean(lengths):,.0f} or so elements. A frozen collection, a vector or a blob is "
@@ -34,7 +36,7 @@ def _on_columns(sample: Sequence[Seen], source: Source) -> Iterator[str]:
                 f"{seen.name!r} carries 4 bytes of length with each element. A blob of the array's "
                 "bytes carries none, and nor does a vector of floats."
             )
-    key = source.client.schema.primary_key
+    key = schema.primary_key
     numbers = [seen for seen in sample if seen.name not in key and _is_scalar(seen)]
     if len(numbers) >= _MANY_CELLS:
         yield (
@@ -50,16 +52,16 @@ def _on_columns(sample: Sequence[Seen], source: Source) -> Iterator[str]:
         )
 
 
-def _on_partitions(source: Source, rows: int, size: int) -> Iterator[str]:
+def _on_partitions(density: Density, rows: int, size: int) -> Iterator[str]:
     if rows < _MANY_ROWS:
         return
-    if source.density.partitions <= _FEW_PARTITIONS:
+    if density.partitions <= _FEW_PARTITIONS:
         yield (
             "The rows lie in few partitions, and a partition is read by one query at a time, on "
             "one rank. Add a bucket to the partition key, or share them among ranks with "
             "sharding=fastcass.RangeShards(...)."
         )
-    elif source.density.rows_per_partition == 1 and size / rows < _SMALL_ROW_BYTES:
+    elif density.rows_per_partition == 1 and size / rows < _SMALL_ROW_BYTES:
         yield (
             "Each small row is a partition of its own, and the server pays for each partition. "
             "With a clustering key and some hundreds of rows in a partition it reads faster. "

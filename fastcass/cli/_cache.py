@@ -8,7 +8,7 @@ from typing import NamedTuple
 import click
 
 from fastcass._cql.statements import TableName
-from fastcass._sources.cache.folder import Copy, copies_in
+from fastcass._sources.cache.entry import CacheEntry, entries_in
 from fastcass._sources.cache.piece import DamagedError
 from fastcass._util import parsing
 from fastcass._util.suggest import suggest
@@ -75,7 +75,7 @@ def clear(folder: Path, table: str | None, older_than: str | None, as_json: bool
     if age:
         entries = [entry for entry in entries if (entry.age_seconds or 0) > age]
     for entry in entries:
-        Copy(Path(entry.path)).remove()
+        CacheEntry(Path(entry.path)).remove()
     if as_json:
         echo_json([entry._asdict() for entry in entries])
     else:
@@ -83,11 +83,11 @@ def clear(folder: Path, table: str | None, older_than: str | None, as_json: bool
 
 
 def _entries_in(folder: Path) -> list[_Entry]:
-    entries = map(_entry_of, copies_in(folder))
+    entries = map(_entry_of, entries_in(folder))
     return sorted(entries, key=lambda each: (not each.table, each.table or "", each.path))
 
 
-def _entry_of(copy: Copy) -> _Entry:
+def _entry_of(copy: CacheEntry) -> _Entry:
     path, size = str(copy.path), copy.size()
     try:
         manifest = copy.read()

@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from fastcass._cql.values import decode_value
-from fastcass._ops.count import RowsOnly, estimate_of
-from fastcass._pipeline.runner import Feed
-from fastcass._sources.cassandra.catalog import Schema
-from fastcass._spec.options import Options
+from fastcass._ops.count import estimate_of, undecoded
+from fastcass._spec.cluster import settings_for
+from fastcass._spec.schema import Schema
 from fastcass._table import Table
 from fastcass.cli._advice import advise
 from fastcass.cli._options import (
@@ -53,12 +52,12 @@ def inspect(
 
 
 def _examine(table: Table, connection: dict[str, Any], shown_rows: int) -> dict[str, Any]:
-    with closing(Feed(table, Options(batch_size=None), connection, RowsOnly)) as feed:
-        source = feed.open()
-        estimate, sample = estimate_of(source), take_sample(source)
-        recipe = recipe_for(sample, source)
-        forms = batch_forms(sample, recipe, source)
-    schema, sampled = source.client.schema, len(sample[0].cells)
+    with closing(undecoded(table, settings_for(None, connection))) as handle:
+        opened = handle.open()
+        estimate, sample = estimate_of(opened), take_sample(opened)
+    schema, sampled = opened.projection.schema, len(sample[0].cells)
+    recipe = recipe_for(sample, schema)
+    forms = batch_forms(table.name, sample, recipe, schema)
     left_out = [
         f"{name!r} is left out of the code: {why}" for name, why in recipe.unreadable.items()
     ]
@@ -82,7 +81,7 @@ def _examine(table: Table, connection: dict[str, Any], shown_rows: int) -> dict[
             for row in range(min(shown_rows, sampled))
         ],
         "snippet": snippet(table.name, recipe, connection) if recipe.options else None,
-        "advice": [*left_out, *advise(sample, source, *estimate)],
+        "advice": [*left_out, *advise(sample, schema, opened.profile.density, estimate)],
     }
 
 

@@ -7,16 +7,19 @@ import numpy as np
 
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.values import value_decoder
+from fastcass._decode.arrays import array_format
 from fastcass._decode.forms import form_of
-from fastcass._decode.projection import BatchPlan
+from fastcass._decode.projection import project
 from fastcass._decode.slabs import NumpySlabs
-from fastcass._sources.cassandra.source import Source
+from fastcass._pipeline.opening import OpenTable, cluster_of
 from fastcass._spec.columns import Column
+from fastcass._spec.schema import Schema
+from fastcass._spec.table import NullPolicy, TableSpec
 from fastcass._util.containers import Masked, Padded, Ragged
 from fastcass.errors import DataError
 
 _PLACES = 8  # Of the ring, so that a few wide partitions do not make up the whole sample.
-_MOST_ROWS, _MOST_BYTES = 512, 4 << 20
+_MAX_ROWS, _MAX_BYTES = 512, 4 << 20
 
 
 class Seen(NamedTuple):
@@ -57,25 +60,28 @@ class Recipe(NamedTuple):
     """The arguments of a `Table` that reads the sample."""
 
     options: dict[str, dict[str, Any]]  # Of `Column`, by name.
-    nulls: str
+    nulls: NullPolicy
     unreadable: dict[str, str]  # The columns that are left out, and why.
 
 
-def take_sample(source: Source) -> list[Seen]:
-    rows = source.runner.run(_sample_rows(source))
-    specs = source.selection.statement.prepared.columns
-    plan = BatchPlan(tuple(source.plan.names), "raise", source.client.schema, source.client.table)
-    return [
-        Seen(spec, entry, [row[index] for row in rows])
-        for index, (spec, entry) in enumerate(zip(specs, plan.entries, strict=True))
+def take_sample(table: OpenTable) -> list[Seen]:
+    source, names = cluster_of(table), table.projection.names
+    each = max(min(_MAX_ROWS, _MAX_BYTES // table.profile.density.row_bytes) // _PLACES, 1)
+    arcs = (source.info.arc.part(place, _PLACES) for place in range(_PLACES))
+    rows = [row for arc in arcs for row in source.first_rows(names, arc, each)]
+    by_index = {
+        column.index: Seen(column.spec, entry, [row[column.index] for row in rows])
+        for entry, (column, *_) in table.projection.entries
         if isinstance(entry, Column)
-    ]
+    }
+    return list(by_index.values())  # A column that was named twice is in it once.
 
 
-def recipe_for(sample: Sequence[Seen], source: Source) -> Recipe:
+def recipe_for(sample: Sequence[Seen], schema: Schema) -> Recipe:
     """A null gets a fill only where that cannot be taken for data. Otherwise it is masked."""
     options: dict[str, dict[str, Any]] = {}
-    unreadable, nulls = {}, "raise"
+    nulls: NullPolicy = "raise"
+    unreadable = {}
     for seen in sample:
         if (form := form_of(seen.spec, seen.default.dtype)) is None:
             if reason := _decoding_error(seen):
@@ -87,7 +93,7 @@ def recipe_for(sample: Sequence[Seen], source: Source) -> Recipe:
         varies = seen.default.ragged or seen.default.pad_to is not None
         if form.shape is None and not varies and not _has_one_length(seen):
             varies = chosen["ragged"] = True
-        if not seen.nulls or (varies and is_thawed(seen, source)):
+        if not seen.nulls or (varies and is_non_frozen(seen, schema)):
             continue
         if varies:
             chosen["fill"] = []
@@ -98,36 +104,24 @@ def recipe_for(sample: Sequence[Seen], source: Source) -> Recipe:
     return Recipe(options, nulls, unreadable)
 
 
-def is_thawed(seen: Seen, source: Source) -> bool:
-    """A collection that is not frozen: each element is a cell, and an empty one is a null."""
-    return source.client.schema.types[seen.name].startswith(("list<", "set<", "map<"))
+def is_non_frozen(seen: Seen, schema: Schema) -> bool:
+    """In such a collection each element is a cell, and an empty one is a null."""
+    return schema.types[seen.name].startswith(("list<", "set<", "map<"))
 
 
-def batch_forms(sample: Sequence[Seen], recipe: Recipe, source: Source) -> dict[str, str]:
-    """What each column becomes, as told by an empty batch from the loaders' own planner."""
+def batch_forms(
+    table_name: str, sample: Sequence[Seen], recipe: Recipe, schema: Schema
+) -> dict[str, str]:
+    """Return what each column becomes, as an empty batch in the loaders' own format shows it."""
     by_name = {seen.name: seen for seen in sample}
     columns = {name: Column(name, **options) for name, options in recipe.options.items()}
     if not columns:
         return {}
-
-    async def first_value(name: str, skip_nulls: bool) -> bytes | None:
-        return next(iter(by_name[name].values), None)
-
-    plan = BatchPlan(columns, recipe.nulls, source.client.schema, source.client.table)
-    layout = source.runner.run(plan.layout([by_name[name].spec for name in columns], first_value))
-    slabs = NumpySlabs()
-    batch = layout.decode([], 0, slabs.take).batch(slabs.view)
+    table = TableSpec(table_name, columns, nulls=recipe.nulls)
+    projection = project(table, schema, lambda names: [by_name[name].spec for name in names])
+    arrays = array_format(projection, lambda name, _: next(iter(by_name[name].values), None))
+    batch = NumpySlabs().empty_batch(arrays)
     return {name: _describe(value, by_name[name].spec) for name, value in batch.items()}
-
-
-async def _sample_rows(source: Source) -> list[list[bytes | None]]:
-    each = max(min(_MOST_ROWS, _MOST_BYTES // source.density.row_bytes) // _PLACES, 1)
-    sample: list[list[bytes | None]] = []
-    for place in range(_PLACES):
-        ranges = source.arc.part(place, _PLACES).ranges
-        queries = await source.selection.other_columns(source.plan.names, ranges)
-        sample += await source.client.first_rows(queries, each)
-    return sample
 
 
 def _has_one_length(seen: Seen) -> bool:

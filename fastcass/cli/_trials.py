@@ -7,18 +7,19 @@ asking in time, and then waits for those pages and counts them.
 
 import time
 from contextlib import ExitStack, closing
-from copy import copy
-from itertools import chain, takewhile
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
-from fastcass._ops.count import RowsOnly, slices_of
-from fastcass._pipeline.runner import Feed
-from fastcass._pipeline.stats import Meter, Stats
-from fastcass._sources.cassandra.scan import Read
-from fastcass._sources.cassandra.source import Source
-from fastcass._spec.options import Options
+from fastcass._ops.count import all_slices, undecoded
+from fastcass._pipeline.opening import OpenTable, cluster_of
+from fastcass._pipeline.stats import Stats, stats_of
+from fastcass._sources.base import ScanOptions
+from fastcass._sources.cassandra.scan import PageRequest
+from fastcass._spec.cluster import settings_for
 from fastcass._table import Table
+from fastcass._util.metrics import Meter
 from fastcass.cli._sweep import Changes
 
 _REST_SECONDS = 0.1  # For a trial's last pages, which would count against no rate cap afterwards.
@@ -28,12 +29,13 @@ class OutOfTimeError(Exception):
     pass
 
 
-class _ReadUntil(Read[float]):
-    """Its tag is the time from which it asks for no further page."""
+@dataclass(frozen=True)
+class _RequestUntil(PageRequest):
+    until: float = 0  # From this time on, the query is asked for no further page.
 
-    def following(self, paging_state: bytes) -> Read[float]:
-        query = self.query if time.monotonic() < self.tag else None
-        return _ReadUntil(query, self.tag, paging_state)
+    def following(self, paging_state: bytes) -> Self:
+        following = super().following(paging_state)
+        return following if time.monotonic() < self.until else replace(following, query=None)
 
 
 class Trials(ExitStack):
@@ -43,41 +45,46 @@ class Trials(ExitStack):
         super().__init__()
         self._table, self._settings = table, settings
         self._deadline, self._patience = time.monotonic() + seconds, seconds / 4
-        self._sources: dict[frozenset[tuple[str, str]], Source] = {}
+        self._opened: dict[frozenset[tuple[str, str]], OpenTable] = {}
         self._overruns: list[float] = []  # The seconds that each trial took besides its asking.
 
-    def source(self, changes: Changes) -> Source:
-        """It decodes nothing, so it reads any table. The tuned settings only govern fetching."""
+    def table(self, changes: Changes) -> OpenTable:
+        """Return the table under these settings. It decodes nothing, so any table will do."""
         key = frozenset(changes.items())
-        if key not in self._sources:
+        if key not in self._opened:
             begun = time.monotonic()
-            feed = Feed(self._table, Options(None), self._settings | changes, RowsOnly)
-            source = self._sources[key] = self.enter_context(closing(feed)).open()
+            handle = undecoded(self._table, settings_for(None, self._settings | changes))
+            table = self._opened[key] = self.enter_context(closing(handle)).open()
             if "page_bytes" not in changes:  # Or a rival would spend its trial on growing pages.
-                source.pace.page = copy(self.source({}).pace.page)
+                cluster_of(table).pace.start_like(cluster_of(self.table({})).pace)
             self._deadline += time.monotonic() - begun
-        return self._sources[key]
+        return self._opened[key]
 
     def run(self, changes: Changes, trials_left: int) -> Stats:
-        """Pass after pass from the table's start. `StoppedError` says that a page took too long."""
-        source = self.source(changes)
+        """Read pass after pass from the table's start. A slow page raises `StoppedError`."""
+        table = self.table(changes)
         time.sleep(_REST_SECONDS)
         meter, now = Meter(0), time.monotonic()
         if now >= self._deadline:
             raise OutOfTimeError
         asking = max((self._deadline - now) / trials_left - fmean(self._overruns or [0]), 0)
-        self._pass(source, meter, until := now + asking)
+        self._pass(table, meter, until := now + asking)
         while meter.rows and time.monotonic() < until:
-            self._pass(source, meter, until)
+            self._pass(table, meter, until)
         self._overruns.append(max(time.monotonic() - until, 0) + _REST_SECONDS)
-        return meter.snapshot()
+        return stats_of(meter)
 
-    def _pass(self, source: Source, meter: Meter, until: float) -> None:
-        slices = takewhile(lambda _: not meter.rows or time.monotonic() < until, slices_of(source))
-        queries = chain.from_iterable(map(source.selection.queries, slices))
-        reads = (_ReadUntil(query, until) for query in queries)
-        pages = source.pages(reads, meter, in_order=False, timeout=self._patience, window_bytes=0)
-        with closing(pages):
-            for _, page in pages:
+    def _pass(self, table: OpenTable, meter: Meter, until: float) -> None:
+        source = cluster_of(table)
+        options = ScanOptions(table.row_filter.names, meter, in_order=False, timeout=self._patience)
+        slices = takewhile(
+            lambda _: not meter.rows or time.monotonic() < until, all_slices(table)()
+        )
+        requests = (
+            _RequestUntil(**vars(request), until=until)
+            for request in source.requests(slices, options)
+        )
+        with closing(source.scan(requests, options)) as pages:
+            for page in pages:
                 meter.rows += page.row_count
                 meter.batches += 1

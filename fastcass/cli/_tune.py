@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from fastcass._sources.cassandra.source import Source
+from fastcass._pipeline.opening import cluster_of
+from fastcass._sources.cassandra.client import Client
 from fastcass._spec.settings import DEFINITIONS, read_variable, variable
 from fastcass._table import Table
 from fastcass._util import parsing
@@ -24,7 +25,7 @@ from fastcass.cli._trials import OutOfTimeError, Trials
 from fastcass.errors import StoppedError
 
 _DEFAULT_SECONDS = 30
-_MOST_CONCURRENCY = 128
+_MAX_CONCURRENCY = 128
 
 
 @click.command(epilog=LOGIN_HELP)
@@ -65,8 +66,8 @@ def tune(
 
 
 def _search(trials: Trials, results: list[dict[str, Any]]) -> tuple[Outcome, str]:
-    """It appends each trial that counts to `results`."""
-    choices, nothing = _choices(trials.source({})), Outcome({}, None)
+    """Return the outcome and a sentence on it. Each trial that counts is added to `results`."""
+    choices, nothing = _choices(cluster_of(trials.table({})).client), Outcome({}, None)
     keep = "Keep the present settings" if any(map(read_variable, choices)) else "Keep the defaults"
     total = most_trials(choices)
 
@@ -95,16 +96,16 @@ def _search(trials: Trials, results: list[dict[str, Any]]) -> tuple[Outcome, str
     return outcome, f"{keep}: no gain was clear of the noise."
 
 
-def _choices(source: Source) -> Choices:
-    nodes = len(source.client.topology.hosts)
-    concurrencies = sorted({min(each * nodes, _MOST_CONCURRENCY) for each in (2, 8, 16)})
+def _choices(client: Client) -> Choices:
+    nodes = len(client.topology.hosts)
+    concurrencies = sorted({min(each * nodes, _MAX_CONCURRENCY) for each in (2, 8, 16)})
     choices = {
         "concurrency": [*map(str, concurrencies)],
         "page_bytes": ["1MiB", "4MiB", "16MiB"],
         "compression": ["none", "lz4"],
     }
     return {
-        name: [v for v in values if DEFINITIONS[name].parse(v) != getattr(source.settings, name)]
+        name: [v for v in values if DEFINITIONS[name].parse(v) != getattr(client.settings, name)]
         for name, values in choices.items()
     }
 

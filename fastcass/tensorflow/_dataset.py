@@ -1,18 +1,17 @@
-"""A `tf.data.Dataset` on top of feeds."""
+"""A `tf.data.Dataset` on top of `Loader`s."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import tensorflow as tf
 
 from fastcass._loader import Loader
 from fastcass._pipeline.iterators import EpochIterator
-from fastcass._pipeline.runner import Feed
 from fastcass._pipeline.stats import Stats, combined
+from fastcass._spec.options import LoaderKeywords
 from fastcass._table import Table
-from fastcass._util import parsing
 from fastcass.tensorflow._chunks import Chunks
 from fastcass.tensorflow._extending import extend
 from fastcass.tensorflow._keras import refuse_auto_sharding
@@ -20,7 +19,7 @@ from fastcass.tensorflow._signature import (
     TensorSlabs,
     checked_signature,
     signature_of_first_batch,
-    signature_of_layout,
+    signature_of_format,
     tensor_batches,
 )
 
@@ -28,9 +27,13 @@ _as_it_is = tf.autograph.experimental.do_not_convert
 
 
 def dataset(
-    table: Table, batch_size: int | None, *, output_signature: Any = None, **options: Any
+    table: Table,
+    batch_size: int | None,
+    *,
+    output_signature: Any = None,
+    **options: Unpack[LoaderKeywords],
 ) -> Any:
-    """A `tf.data.Dataset` of the batches that `fastcass.Loader` gives. An iteration is an epoch.
+    """Return a `tf.data.Dataset` of the batches of `fastcass.Loader`. An iteration is an epoch.
 
     It also has `stats`, `set_epoch` and `close`, and is a context manager. Unless the signature is
     given, it connects at once to learn it.
@@ -41,42 +44,43 @@ def dataset(
         output_signature: The specs of what a transform returns. Left out, they are those of the
             first batch.
         **options: Any argument of `fastcass.Loader`, such as `shuffle=True`.
+
+    Example:
+        >>> import fastcass.tensorflow
+        >>> with fastcass.tensorflow.dataset(table, 256, shuffle=True) as batches:
+        ...     [len(labels) for features, labels in batches]
+        [256, 256, 88]
     """
-    feeds = [feed_of(table, batch_size, **options)]
-    batches = pipeline(feeds, output_signature)
-    if feeds[0].shard.world_size > 1 or not feeds[0].options.in_order:
+    loader = Loader(table, batch_size, **options)
+    batches = pipeline([loader], output_signature)
+    if loader._shard.world_size > 1 or not loader._runner.options.in_order:
         refuse_auto_sharding(batches)
-    return with_controls(batches, DatasetControls, feeds)
-
-
-def feed_of(table: Table, batch_size: int | None, **options: Any) -> Feed:
-    """`Loader` alone knows its arguments and their defaults, so it makes the feed."""
-    return Loader(table, batch_size, **options)._feed
+    return with_controls(batches, DatasetControls, [loader])
 
 
 class DatasetControls:
     """A loader's methods, without `state_dict`: its position is ahead of what TensorFlow gave."""
 
-    _feeds: Sequence[Feed]
+    _loaders: Sequence[Loader]
 
     @property
     def stats(self) -> Stats:
         """The figures of the latest epoch, with the batches that TensorFlow has fetched ahead."""
-        return combined([feed.stats for feed in self._feeds])
+        return combined([loader.stats for loader in self._loaders])
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration. Without it, epochs count up from 0."""
-        for feed in self._feeds:
-            feed.schedule.set_epoch(parsing.argument("epoch", epoch, parsing.integer(0)))
+        for loader in self._loaders:
+            loader.set_epoch(epoch)
 
     def refresh_cache(self) -> None:
         """Discard the cached rows. The next epoch fetches them again."""
-        self._feeds[0].refresh_cache()
+        self._loaders[0].refresh_cache()
 
     def close(self) -> None:
         """Release connections, threads and buffers. Batches stay valid. A new epoch reconnects."""
-        for feed in self._feeds:
-            feed.close()
+        for loader in self._loaders:
+            loader.close()
 
     def __enter__(self) -> Self:
         return self
@@ -85,23 +89,23 @@ class DatasetControls:
         self.close()
 
 
-def with_controls(batches: Any, controls: type[DatasetControls], feeds: Sequence[Feed]) -> Any:
-    """Give `batches` the methods of `controls`, which act on `feeds`."""
+def with_controls(batches: Any, controls: type[DatasetControls], loaders: Sequence[Loader]) -> Any:
+    """Give `batches` the methods of `controls`, which act on `loaders`."""
     extend(batches, controls)
-    batches._feeds = feeds
+    batches._loaders = loaders
     return batches
 
 
 def pipeline(
-    feeds: Sequence[Feed], signature: Any, after_epoch: Callable[[], None] = lambda: None
+    loaders: Sequence[Loader], signature: Any, after_epoch: Callable[[], None] = lambda: None
 ) -> Any:
-    """The batches of `feeds` in turn. They differ only in their shards."""
-    first, slabs = feeds[0], [TensorSlabs() for _ in feeds]
-    is_plain = not first.options.transforms
+    """Return a dataset of the batches of `loaders` in turn. They differ only in their shards."""
+    first, slabs = loaders[0], [TensorSlabs() for _ in loaders]
+    is_plain = not first._runner.transforms
     if signature is None:
         with ExitStack() as on_failure:
             on_failure.callback(first.close)
-            signature = signature_of_layout(first) if is_plain else signature_of_first_batch(first)
+            signature = signature_of_format(first) if is_plain else signature_of_first_batch(first)
             on_failure.pop_all()
     else:
         signature, is_plain = checked_signature(signature), False
@@ -113,7 +117,7 @@ def pipeline(
     # yields only a number for the epoch, by which `numpy_function` fetches chunks without a copy.
     def one_epoch() -> Iterator[int]:
         number = next(numbers)
-        batches = _in_turn([*map(tensor_batches, feeds, slabs)], after_epoch)
+        batches = _in_turn([*map(tensor_batches, loaders, slabs)], after_epoch)
         with closing(batches), closing(chunks.pack(batches)) as packed:
             running[number] = EpochIterator(packed)
             try:
@@ -136,9 +140,9 @@ def pipeline(
 
     epoch = tf.data.Dataset.from_generator(one_epoch, output_signature=tf.TensorSpec([], tf.int64))
     batches = epoch.flat_map(_as_it_is(chunks_of)).prefetch(1).flat_map(_as_it_is(chunks.cut))
-    if steps := first.options.steps_per_epoch:
-        batches = batches.apply(tf.data.experimental.assert_cardinality(steps * len(feeds)))
-    if first.shard.world_size > 1:
+    if steps := first._runner.options.steps_per_epoch:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(steps * len(loaders)))
+    if first._shard.world_size > 1:
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         batches = batches.with_options(options)

@@ -11,16 +11,18 @@ its first epoch.
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import tensorflow as tf
 
-from fastcass._ops import count as _census
-from fastcass._pipeline.runner import LARGE_IMBALANCE, Feed
+from fastcass._loader import Loader
+from fastcass._ops.count import count
+from fastcass._pipeline.runner import LARGE_IMBALANCE
+from fastcass._spec.options import OrderKeywords
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass.errors import ConfigError, DataError, RankError
-from fastcass.tensorflow._dataset import DatasetControls, feed_of, pipeline, with_controls
+from fastcass.tensorflow._dataset import DatasetControls, pipeline, with_controls
 
 _FAILED = -1
 
@@ -32,9 +34,9 @@ def distribute(
     *,
     steps_per_epoch: int | None = None,
     output_signature: Any = None,
-    **options: Any,
+    **options: Unpack[OrderKeywords],
 ) -> Any:
-    """A `tf.distribute.DistributedDataset` in which every replica has a full batch at every step.
+    """Return a distributed dataset in which every replica has a full batch at every step.
 
     Each worker reads only its own shard, and a short shard repeats rows, which `stats` counts. On a
     single worker, `sharding=` gives each replica a shard. All workers must call this together.
@@ -48,6 +50,13 @@ def distribute(
             as the largest needs.
         output_signature: The specs of what a transform returns for one replica.
         **options: Any other argument of `fastcass.Loader`, such as `sharding=` or `shuffle=True`.
+
+    Example:
+        >>> import tensorflow as tf, fastcass.tensorflow
+        >>> strategy = tf.distribute.get_strategy()
+        >>> with fastcass.tensorflow.distribute(strategy, table, 256) as batches:
+        ...     [len(labels) for features, labels in batches]
+        [256, 256, 256]
     """
     size = _replica_batch_size(strategy, global_batch_size)
     steps = parsing.argument(
@@ -59,8 +68,8 @@ def distribute(
                 f"distribute takes no {name}=: the strategy decides the shards, and all batches "
                 "are full. Leave it out, or use fastcass.tensorflow.dataset."
             )
-    by_ranges = feed_of(table, size, **options).options.sharding is not None
-    feeds, counts = list[Feed](), list[int]()
+    by_ranges = Loader(table, size, **options)._runner.options.sharding is not None
+    loaders, counts = list[Loader](), list[int]()
 
     def own_pipeline(context: Any) -> Any:
         nonlocal steps
@@ -69,18 +78,16 @@ def distribute(
             shards = context.num_replicas_in_sync
             ranks = list(range(shards))
         replicas = context.num_replicas_in_sync // shards
-        shares = [options | {"rank": rank, "world_size": shards} for rank in ranks]
+        shard = partial(Loader, table, size, world_size=shards, **options)
         if steps is None:
-            counts.extend(_own_counts(strategy, [feed_of(table, size, **s) for s in shares]))
+            counts.extend(_own_counts(strategy, [shard(rank=rank) for rank in ranks]))
             steps = _steps_for_all(strategy, table.name, counts, size * replicas)
-        feeds.extend(
-            feed_of(table, size, steps_per_epoch=steps * replicas, **share) for share in shares
-        )
-        return pipeline(feeds, output_signature, partial(_warn_of_growth, feeds, counts))
+        loaders.extend(shard(rank=rank, steps_per_epoch=steps * replicas) for rank in ranks)
+        return pipeline(loaders, output_signature, partial(_warn_of_growth, loaders, counts))
 
     batches = strategy.distribute_datasets_from_function(own_pipeline)
     batches._steps = steps
-    return with_controls(batches, _DistributedControls, feeds)
+    return with_controls(batches, _DistributedControls, loaders)
 
 
 class _DistributedControls(DatasetControls):
@@ -113,10 +120,12 @@ def _replica_batch_size(strategy: Any, global_batch_size: object) -> int:
     return rows // replicas
 
 
-def _own_counts(strategy: Any, feeds: Sequence[Feed]) -> list[int]:
-    """A worker whose count fails still takes part in the gathering, so that none waits for it."""
+def _own_counts(strategy: Any, loaders: Sequence[Loader]) -> list[int]:
+    """Count each shard. A worker that fails still joins the gathering, so none waits for it."""
+    runner = loaders[0]._runner
+    table, settings, sharding = runner.table, runner.settings, runner.options.sharding
     try:
-        return [_census.count(f.table, f.settings, f.shard, f.options.sharding) for f in feeds]
+        return [count(table, settings, loader._shard, sharding) for loader in loaders]
     except Exception:
         _gathered(strategy, _FAILED)
         raise
@@ -142,12 +151,12 @@ def _steps_for_all(strategy: Any, name: str, counts: Sequence[int], rows_per_ste
     return steps
 
 
-def _warn_of_growth(feeds: Sequence[Feed], counts: Sequence[int]) -> None:
+def _warn_of_growth(loaders: Sequence[Loader], counts: Sequence[int]) -> None:
     """A shard that fell short of its steps and now fills them may have rows to spare."""
-    for feed, counted in zip(feeds, counts, strict=False):
-        if (stats := feed.stats).rows > counted and not stats.padded_rows:
+    for loader, counted in zip(loaders, counts, strict=False):
+        if (stats := loader.stats).rows > counted and not stats.padded_rows:
             warnings.warn(
-                f"A shard of {feed.table.name} has grown since it was counted at "
+                f"A shard of {loader._runner.table.name} has grown since it was counted at "
                 f"{counted:,} rows. An epoch gives {stats.rows:,} and leaves out any others: call "
                 "distribute again.",
                 stacklevel=1,
@@ -155,7 +164,7 @@ def _warn_of_growth(feeds: Sequence[Feed], counts: Sequence[int]) -> None:
 
 
 def _gathered(strategy: Any, number: int) -> list[int]:
-    """Each replica's worker's number."""
+    """Return, for each replica, the `number` that its worker has passed."""
     replicas = strategy.num_replicas_in_sync
     if replicas == 1 or replicas == len(strategy.extended.worker_devices):
         return [number]  # All replicas are this worker's. The default strategy lists no devices.

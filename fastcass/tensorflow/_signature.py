@@ -1,4 +1,4 @@
-"""The specs of a loader's batches: from the table's layout, from a first batch, or as given."""
+"""The specs of a loader's batches: from the table's format, from a first batch, or as given."""
 
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fastcass._decode.base import Placement
 from fastcass._decode.forms import form_of, refusal
-from fastcass._decode.layout import Placement
 from fastcass._decode.slabs import NumpySlabs
-from fastcass._pipeline.runner import Feed
+from fastcass._loader import Loader
 from fastcass._spec.columns import Column
 from fastcass._util.containers import Ragged
 from fastcass.errors import ConfigError, DataError, SchemaError
@@ -30,18 +30,19 @@ class TensorSlabs(NumpySlabs):
         return super().view(slab, placement)
 
 
-def tensor_batches(feed: Feed, slabs: TensorSlabs) -> Generator[Any, None, None]:
-    """One epoch. No tensor holds a user type or a tuple, so those are collated field by field."""
-    transforms = replace(feed.options.transforms, keeps_cells=False)
-    return feed.batches(slabs, finish=transforms.run if transforms else None)
+def tensor_batches(loader: Loader, slabs: TensorSlabs) -> Generator[Any, None, None]:
+    """Yield one epoch. No tensor holds a user type or a tuple, so those are collated by field."""
+    transforms = replace(loader._runner.transforms, keeps_cells=False)
+    return loader._runner.batches(
+        loader._shard, slabs, finish=transforms.run if transforms else None
+    )
 
 
-def signature_of_layout(feed: Feed) -> Any:
-    """It reads no rows."""
-    source, slabs = feed.open(), TensorSlabs()
-    plan, specs = source.plan, source.selection.statement.prepared.columns
-    for entry, (name, *_) in zip(plan.entries, plan.wanted, strict=True):
-        column = specs[plan.names.index(name)]
+def signature_of_format(loader: Loader) -> Any:
+    """Return the specs of batches that no transform changes. It reads no batch."""
+    table = loader._runner.handle.open()
+    for entry, (selected, *_) in table.projection.entries:
+        column = selected.spec
         is_objects = isinstance(entry, Column) and form_of(column, entry.dtype) is None
         if is_objects and column.type.kind not in _STRINGS:
             raise refusal(
@@ -49,8 +50,7 @@ def signature_of_layout(feed: Feed) -> Any:
                 "no tensor can hold it. Leave it out of columns=, or turn it into numbers or text "
                 "with transform= or batch_transform=.",
             )
-    empty = source.layout.decode([], 0, slabs.take).batch(slabs.view)
-    axis = _batch_axis(feed)
+    empty, axis = TensorSlabs().empty_batch(table.format), _batch_axis(loader)
 
     def spec(value: Any, _: str) -> Any:
         if isinstance(value, list):
@@ -63,20 +63,18 @@ def signature_of_layout(feed: Feed) -> Any:
     return _map_leaves(spec, empty)
 
 
-def signature_of_first_batch(feed: Feed) -> Any:
-    """The epoch that it looks into is still to come afterwards."""
-    schedule, epoch = feed.schedule, feed.schedule.next_epoch
-    try:
-        with closing(tensor_batches(feed, TensorSlabs())) as batches:
-            first = next(batches, _NOTHING)
-    finally:
-        schedule.next_epoch, schedule.latest = epoch, None
+def signature_of_first_batch(loader: Loader) -> Any:
+    """Return the specs of the first batch of a new loader, whose first epoch is still to come."""
+    with closing(tensor_batches(loader, TensorSlabs())) as batches:
+        first = next(batches, _NOTHING)
+    loader.set_epoch(0)
+    loader._runner.counter.forget_latest()
     if first is _NOTHING:
         raise DataError(
-            f"{feed.table.name} gave no batch from which to learn what the transform "
+            f"{loader._runner.table.name} gave no batch from which to learn what the transform "
             "returns. Pass output_signature=."
         )
-    rows_may_vary = _batch_axis(feed) == [None]
+    rows_may_vary = _batch_axis(loader) == [None]
 
     def spec(value: Any, path: str) -> Any:
         array = as_array(value.values if isinstance(value, Ragged) else value)
@@ -104,7 +102,10 @@ def checked_signature(signature: Any) -> Any:
 
 
 def as_array(value: Any) -> Any:
-    """Times become int64, and strings stay Python's, since NumPy's own lose trailing zero bytes."""
+    """Return `value` as an array that TensorFlow takes.
+
+    Times become int64. Strings stay Python objects, since NumPy's own lose trailing zero bytes.
+    """
     if type(value) is not np.ndarray:
         first = value[0] if isinstance(value, list) and value else value
         is_text = isinstance(first, str | bytes) or (isinstance(first, list) and not first)
@@ -115,8 +116,8 @@ def as_array(value: Any) -> Any:
     return value.astype(object) if kind in "SUT" else value
 
 
-def _batch_axis(feed: Feed) -> list[int | None]:
-    options = feed.options
+def _batch_axis(loader: Loader) -> list[int | None]:
+    options = loader._runner.options
     if options.batch_size is None:
         return []
     return [options.batch_size if options.drop_last or options.steps_per_epoch else None]
@@ -135,7 +136,10 @@ def _tensor_dtype(array: Any, path: str) -> Any:
 
 
 def _map_leaves(change: Callable[[Any, str], Any], value: Any, path: str = "batch") -> Any:
-    """`tf.data` has no lists, so a list of arrays becomes a tuple. One of values is a leaf."""
+    """Apply `change` to each leaf and its path.
+
+    `tf.data` has no lists, so a list of arrays becomes a tuple. A list of values is a leaf.
+    """
     if isinstance(value, Mapping):
         return {key: _map_leaves(change, part, f"{path}[{key!r}]") for key, part in value.items()}
     if isinstance(value, list) and value and _is_structure_or_array(value[0]):

@@ -3,19 +3,23 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, get_args
 
 import torch
 from torch.utils.data import Subset, default_collate
 
+from fastcass._loader import State
 from fastcass._pipeline.iterators import EpochIterator
+from fastcass._pipeline.ranks import EvenMode
+from fastcass._pipeline.stats import Stats
 from fastcass._pipeline.transforms import Transforms, chained
+from fastcass._spec.options import CommonKeywords, Function, ShardKeywords, documents_options
 from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass.errors import ConfigError
 from fastcass.torch._dataset import CassandraDataset, sampled_batches, unwrapped
-from fastcass.torch._iterable import CassandraIterableDataset
+from fastcass.torch._iterable import CassandraIterableDataset, DatasetKeywords, Device
 from fastcass.torch._slabs import parse_device
 from fastcass.torch._transforming import Workers
 
@@ -48,22 +52,49 @@ def _noting_arguments(init: _Init) -> _Init:
     return cast(_Init, noting)
 
 
+class _Keywords(CommonKeywords, ShardKeywords, total=False):
+    device: Device
+
+
+@documents_options(["batch_size", *DatasetKeywords.__annotations__])
 class DataLoader(torch.utils.data.DataLoader[Any]):
     """Loads batches of tensors from a `Table`, or from either dataset of this package.
-
-    It takes torch's arguments and, for a scan, those of `CassandraIterableDataset`. With a
-    `CassandraDataset` or a `Subset` of one, it takes `transform`, `batch_transform`, `device` and
-    `seed`. It treats any other dataset just as torch's own loader does. An argument that you pass,
-    such as `shuffle=False`, overrides that of a `CassandraIterableDataset`.
 
     One engine in this process reads the table, and decodes rows straight into each batch. Workers
     only run the transforms and `collate_fn`, so `num_workers` changes neither the rows, their order
     nor the transforms' random numbers.
 
+    A `Table` or a `CassandraIterableDataset` is scanned, and takes every argument but the two
+    samplers. One that you pass, such as `shuffle=False`, overrides the dataset's own. Left out,
+    `rank` and `world_size` come from the process group. A scan also has `stats`, `set_epoch`,
+    `state_dict`, `load_state_dict` and `refresh_cache`.
+
+    A `CassandraDataset`, or a `Subset` of one, takes torch's arguments, `transform`,
+    `batch_transform`, `device` and `seed`. Any other dataset is read as by torch's own loader.
+
     Args:
-        even: How ranks of a process group come to take the same number of steps in a scan. With
+        dataset: What to read.
+        sampler: The indices of a map-style dataset, in the order in which to read them.
+        batch_sampler: The same, as a list for each batch.
+        num_workers: How many processes run the transforms. With 0, they run in this one.
+        worker_init_fn: Called in each worker as it starts, with the worker's number.
+        multiprocessing_context: How workers are started, such as `"spawn"`.
+        generator: A `torch.Generator` for the sampler. A scan takes its initial seed as `seed`.
+        prefetch_factor: How many batches each worker is given ahead.
+        persistent_workers: Keep the workers from one epoch to the next.
+        pin_memory_device: Passed on to torch, which has deprecated it.
+        even: How the ranks of a process group come to take the same number of steps in a scan. With
             `"pad"`, short ranks repeat rows until all are done. `"drop"` stops at the shortest.
             None lets each rank end with its own rows, for evaluation.
+        {options}
+
+    The arguments from `hosts` on are settings. Each beats its `FASTCASS_*` variable.
+
+    Example:
+        >>> from fastcass.torch import DataLoader
+        >>> with DataLoader(table, batch_size=256, shuffle=True) as loader:
+        ...     [tuple(features.shape) for features, labels in loader]
+        [(256, 64), (256, 64), (88, 64)]
     """
 
     _passed: set[str]
@@ -77,7 +108,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[list[Any]] | None = None,
         num_workers: int = 0,
-        collate_fn: Callable[[Any], Any] | None = None,
+        collate_fn: Function | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
         timeout: float = 0,
@@ -89,9 +120,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
-        even: str | None = "pad",
-        **options: Any,
+        even: EvenMode | None = "pad",
+        **keywords: Unpack[_Keywords],
     ) -> None:
+        options: dict[str, Any] = dict(keywords)
         check_keywords(options, DataLoader.__init__, CassandraIterableDataset.__init__)
         own_collate_fn = None if collate_fn in _DEFAULT_COLLATE_FNS else collate_fn
         self._transforms: Transforms | None = None  # Only where a sampler chooses the rows.
@@ -118,7 +150,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 if name in self._passed and value is not None
             }
             dataset = _as_dataset(dataset, batch_size, options)
-            batch_size, shuffle = dataset._feed.options.batch_size, None
+            batch_size, shuffle = dataset._runner.options.batch_size, None
         elif unwrapped(dataset):
             batched = batch_size is not None or batch_sampler is not None
             self._transforms = _sampled_transforms(options, own_collate_fn, batched)
@@ -153,9 +185,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.even = parsing.argument(
-            "even", even, parsing.optional(parsing.one_of(["pad", "drop"]))
-        )
+        modes = parsing.optional(parsing.one_of(get_args(EvenMode)))
+        self.even = cast(EvenMode | None, parsing.argument("even", even, modes))
         self._workers = Workers(self) if num_workers else None
         if self._scans:
             self._meet_trainers(self._scan)
@@ -188,26 +219,43 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def __getattr__(self, name: str) -> Any:
-        """A scan's controls are the loader's. Trainers look for them, so others must lack them."""
-        if name in ("stats", "set_epoch", "refresh_cache") and self._scans:
-            return getattr(self.dataset, name)
-        if name in ("state_dict", "load_state_dict") and self._scans:
-            raise AttributeError(f"A loader with in_order=False has no {name}. Leave in_order out.")
-        if name in _ONLY_FOR_SCANS and _is_map_style(self.dataset):
-            raise AttributeError(
-                f"This loader has no {name}, because its CassandraDataset is read by index and not "
-                f"scanned. {_ONLY_FOR_SCANS[name]}"
-            )
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    # Trainers choose how to treat a loader by whether it has these members. So where the dataset is
+    # no scan, each is an `AttributeError`, and `__getattr__` says why.
+    @property
+    def stats(self) -> Stats:
+        """The figures of the epoch that is running, or else of the last one."""
+        return self._scan.stats
+
+    @property
+    def set_epoch(self) -> Callable[[int], None]:
+        """`set_epoch(epoch)` chooses the epoch of the next iteration."""
+        return self._scan.set_epoch
+
+    @property
+    def refresh_cache(self) -> Callable[[], None]:
+        """`refresh_cache()` discards the cached rows, so that the next epoch fetches them again."""
+        return self._scan.refresh_cache
+
+    if TYPE_CHECKING:  # `_meet_trainers` sets these two on the instance.
+
+        def state_dict(self, *, steps: int | None = None) -> dict[str, Any]:
+            """Return the position after the last batch delivered. It is small and JSON-safe."""
+
+        def load_state_dict(self, state: State, *, strict: bool = True) -> None:
+            """Make the next iteration give the batches that would have followed `state`."""
+
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(_why_missing(self, name))
 
     def _meet_trainers(self, scan: CassandraIterableDataset) -> None:
         self.sampler.set_epoch = scan._set_sampler_epoch  # type: ignore[attr-defined]
         # Accelerate would make its own loader from the dataset, and shard this rank's shard again.
         self._is_accelerate_prepared = True
-        if scan._feed.options.in_order:
-            # Lightning checks against a protocol, which does not see what `__getattr__` gives.
-            self.state_dict, self.load_state_dict = scan.state_dict, scan.load_state_dict
+        if scan._runner.options.in_order:
+            # Lightning checks against a protocol, and so would find a property on any loader.
+            vars(self).update(state_dict=scan.state_dict, load_state_dict=scan.load_state_dict)
 
     @property
     def _scans(self) -> bool:
@@ -215,11 +263,24 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     @property
     def _scan(self) -> CassandraIterableDataset:
+        if not self._scans:
+            raise AttributeError("_scan")
         return cast(CassandraIterableDataset, self.dataset)
 
 
+def _why_missing(loader: DataLoader, name: str) -> str:
+    if name in ("state_dict", "load_state_dict") and loader._scans:
+        return f"A loader with in_order=False has no {name}. Leave in_order out."
+    if name in _ONLY_FOR_SCANS and _is_map_style(loader.dataset):
+        return (
+            f"This loader has no {name}, because its CassandraDataset is read by index and not "
+            f"scanned. {_ONLY_FOR_SCANS[name]}"
+        )
+    return f"{type(loader).__name__!r} object has no attribute {name!r}"
+
+
 def _is_scan(dataset: object) -> bool:
-    """A subclass with an `__iter__` of its own is like any other dataset: that must be called."""
+    """A subclass with its own `__iter__` is no scan, since that method must be called."""
     return getattr(type(dataset), "__iter__", None) is CassandraIterableDataset.__iter__
 
 
@@ -246,17 +307,17 @@ def _sampled_transforms(options: dict[str, Any], collate_fn: Any, batched: bool)
 def _as_dataset(
     source: Any, batch_size: int | None, options: dict[str, Any]
 ) -> CassandraIterableDataset:
-    """The dataset to iterate: `source` itself, unless the loader's arguments change it."""
+    """Return the dataset to iterate: `source` itself, unless the loader's arguments change it."""
     if not isinstance(source, CassandraIterableDataset):
         return CassandraIterableDataset(source, batch_size, **options)
-    own = source._feed.options.batch_size
+    own = source._runner.options.batch_size
     if own is None and batch_size is not None:
         options = options | {"batch_size": batch_size}
     elif batch_size not in (None, 1, own):
         raise ConfigError(
             f"The dataset has batch_size={own} and the loader {batch_size}. Give only one."
         )
-    arguments = source._arguments()
+    arguments = vars(source._runner.options)
     present = arguments | {"timeout": arguments["timeout"] or 0}
     options = {
         name: value
@@ -269,6 +330,4 @@ def _as_dataset(
         raise ConfigError(f"{fixed[0]}= decides the dataset's rows. Give it to the dataset.")
     for name in ("transform", "batch_transform"):
         options = options | {name: chained(arguments[name], options.get(name))}
-    copy = CassandraIterableDataset(**arguments | options)
-    copy._feed.schedule = source._feed.schedule  # Its epoch and its state stay the dataset's.
-    return copy
+    return source._changed(options)

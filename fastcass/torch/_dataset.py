@@ -4,16 +4,18 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import torch
 from torch.utils.data import Dataset, Subset, get_worker_info
 
-from fastcass._loader import checked_table
-from fastcass._ops.lookups.reader import Reader
+from fastcass._ops.lookups import KeyedRows
 from fastcass._pipeline.transforms import Transforms, chained, samples_of
 from fastcass._plan.order import step_seeds
-from fastcass._spec.settings import check_keywords
+from fastcass._spec.cluster import settings_for
+from fastcass._spec.columns import Batch
+from fastcass._spec.settings import SettingKeywords, check_keywords
+from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass.errors import StoppedError
@@ -39,6 +41,13 @@ class CassandraDataset(Dataset[Any]):
             those of the table's rows, in the order of `table.read()`.
         transform: A function of one sample, which is shaped like `columns`.
         **settings: Any setting, such as `consistency="LOCAL_QUORUM"`.
+
+    Example:
+        >>> from fastcass.torch import CassandraDataset
+        >>> with CassandraDataset(table, keys=[7, 8, 9]) as dataset:
+        ...     features, label = dataset[0]
+        >>> len(dataset), features.shape
+        (3, torch.Size([64]))
     """
 
     def __init__(
@@ -47,18 +56,20 @@ class CassandraDataset(Dataset[Any]):
         *,
         keys: Iterable[Any] | None = None,
         transform: Callable[[Any], Any] | None = None,
-        **settings: Any,
+        **settings: Unpack[SettingKeywords],
     ) -> None:
         check_keywords(settings, CassandraDataset.__init__)
         self.transform = parsing.argument(
             "transform", transform, parsing.optional(parsing.function)
         )
-        self._reader = Reader(checked_table(table), keys, settings)
-        self._settings = self._reader.settings
+        spec = checked_table(table)
+        self._settings = settings_for(spec.cluster, settings)
+        self._rows = KeyedRows.open(spec, keys, self._settings)
+        self._is_in_worker = False
         self._slabs = PageableSlabs()
 
     def __len__(self) -> int:
-        return len(self._reader.keys)
+        return len(self._rows.keys)
 
     def __getitem__(self, index: int) -> Any:
         owner, waiting = _fetched.get((None, {}))
@@ -85,7 +96,7 @@ class CassandraDataset(Dataset[Any]):
 
     def close(self) -> None:
         """Release connections and threads. The next look-up connects again."""
-        self._reader.close()
+        self._rows.handle.close()
 
     def __enter__(self) -> Self:
         return self
@@ -94,14 +105,14 @@ class CassandraDataset(Dataset[Any]):
         self.close()
 
     def _samples(self, indices: Sequence[int]) -> list[Any]:
-        if worker := get_worker_info():
-            self._reader.settings = self._settings.shared_by(worker.num_workers)
-        decoded = self._reader.read(indices, self._slabs.take)
+        if not self._is_in_worker and (worker := get_worker_info()):
+            self._rows, self._is_in_worker = self._rows.shared_by(worker.num_workers), True
+        decoded = self._rows.read(indices, self._slabs.take)
         return samples_of(decoded.batch(self._slabs.view))
 
 
 def unwrapped(dataset: Any) -> tuple[CassandraDataset, list[Sequence[int]]] | None:
-    """The dataset under any `Subset`s, and their indices. None if a subclass has its own ways."""
+    """Return the dataset under any `Subset`s, and their indices. None if it overrides look-ups."""
     subsets = []
     while type(dataset) is Subset:
         subsets.append(dataset.indices)
@@ -118,8 +129,8 @@ def sampled_batches(
     transforms: Transforms,
     device: torch.device | None,
     workers: Workers | None,
-) -> Generator[Any, None, None]:
-    """One epoch of the loader's sampler, through one engine and straight into each batch."""
+) -> Generator[Batch, None, None]:
+    """Yield one epoch of the loader's sampler. One engine fetches the rows of every batch."""
     found = unwrapped(loader.dataset)
     assert found is not None
     dataset, subsets = found
@@ -135,8 +146,8 @@ def sampled_batches(
     target = choose_slabs(device, loader.pin_memory, dataset._settings.prefetch_batches)
     slabs, finish, _ = route(transforms, target, workers)
     sampled: Any = loader.batch_sampler if transforms.batched else zip(loader.sampler)
-    batches = dataset._reader.read_ahead(
-        map(resolved, sampled), _BATCHES_AHEAD, slabs.take, transforms.batched
+    batches = dataset._rows.read_ahead(
+        map(resolved, sampled), _BATCHES_AHEAD, slabs.take, batched=transforms.batched
     )
     with closing(batches):
         delivered = slabs.deliver(batches)

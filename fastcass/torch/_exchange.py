@@ -19,7 +19,6 @@ import torch.distributed as dist
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError, RankError
 from fastcass.torch._trainers import default_store
-from fastcass.torch._trainers import in_process_group as in_process_group
 
 NO_STORE = (
     "even= needs a store that implements append, add and check, and this process group has none, "

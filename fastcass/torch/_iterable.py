@@ -1,96 +1,90 @@
 """The `IterableDataset` on which `DataLoader` stands."""
 
-import os
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
-from fastcass._loader import Controls, checked_shard, checked_table, length_of
+from fastcass._loader import NO_LENGTH, Controls, State
 from fastcass._pipeline.iterators import EpochIterator
-from fastcass._pipeline.runner import Even, Feed
-from fastcass._plan.shards import Shard, Sharding
-from fastcass._spec.options import Options
-from fastcass._spec.settings import check_keywords
+from fastcass._pipeline.ranks import EvenMode, Levelling
+from fastcass._pipeline.runner import EpochRunner
+from fastcass._plan.shards import WHOLE, Shard
+from fastcass._spec.cluster import settings_for
+from fastcass._spec.columns import Batch
+from fastcass._spec.options import (
+    Function,
+    LoaderKeywords,
+    LoaderOptions,
+    checked_shard,
+    shows_options,
+    split_keywords,
+)
+from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass.errors import ConfigError, StateError
 from fastcass.torch import _trainers
-from fastcass.torch._exchange import NO_STORE, StoreExchange, has_store, in_process_group
+from fastcass.torch._exchange import NO_STORE, StoreExchange, has_store
 from fastcass.torch._slabs import Target, choose_slabs, parse_device
+from fastcass.torch._trainers import in_process_group
 from fastcass.torch._transforming import Workers, route
 from fastcass.torch._worker_epochs import WorkerEpochs
 
+Device = torch.device | str | int | None
 
+
+class DatasetKeywords(LoaderKeywords, total=False):
+    collate_fn: Function | None
+    pin_memory: bool
+    device: Device
+    timeout: float | None
+
+
+@shows_options(DatasetKeywords)
 class CassandraIterableDataset(Controls, IterableDataset[Any]):
     """Yields batches of tensors, or samples if `batch_size` is None.
 
-    Under torch's own `DataLoader`, each worker reads a part of the rank's share, so the order of
+    Under torch's own `DataLoader`, each worker reads a part of the rank's shard, so the order of
     rows depends on `num_workers`. Give that loader `batch_size=None` if this dataset has one.
+    `pin_memory` and `device` do not work in its workers.
 
-    It takes the arguments of `fastcass.Loader`, and these:
+    Left out, `rank` and `world_size` are those of data parallelism in the initialised process
+    group, or else 0 and 1. Pass `world_size=1` to read everything. Where Accelerate shares out the
+    dataset's samples itself, each process reads everything.
 
     Args:
-        rank: Left out, it is the data-parallel rank in the initialised process group, or 0.
-        world_size: Left out, it is the number of those ranks, or 1. Pass 1 to read everything.
-            Where Accelerate shares out the dataset's samples itself, it reads everything.
-        collate_fn: Makes a batch of a list of samples, after `transform`.
-        pin_memory: Decode into pinned memory. Not in worker processes.
-        device: Deliver batches on this device. Not in worker processes.
-        timeout: The longest wait for rows, in seconds.
+        table: What to read.
+        {options}
+
+    The arguments from `hosts` on are settings. Each beats its `FASTCASS_*` variable.
+
+    Example:
+        >>> from fastcass.torch import CassandraIterableDataset
+        >>> dataset = CassandraIterableDataset(table, batch_size=256, shuffle=True)
+        >>> loader = torch.utils.data.DataLoader(dataset, batch_size=None)
+        >>> [len(labels) for features, labels in loader]
+        [256, 256, 88]
     """
 
     def __init__(
-        self,
-        table: Table,
-        batch_size: int | None = None,
-        *,
-        shuffle: bool = False,
-        seed: int = 0,
-        drop_last: bool = False,
-        in_order: bool = True,
-        rank: int | None = None,
-        world_size: int | None = None,
-        sharding: Sharding | str = None,
-        steps_per_epoch: int | None = None,
-        transform: Callable[[Any], Any] | None = None,
-        batch_transform: Callable[[Any], Any] | None = None,
-        collate_fn: Callable[[Any], Any] | None = None,
-        cache: str | os.PathLike[str] | None = None,
-        pin_memory: bool = False,
-        device: torch.device | str | int | None = None,
-        timeout: float | None = None,
-        **settings: Any,
+        self, table: Table, batch_size: int | None = None, **keywords: Unpack[DatasetKeywords]
     ) -> None:
-        check_keywords(settings, CassandraIterableDataset.__init__)
-        options = Options(
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            in_order=in_order,
-            sharding=sharding,
-            steps_per_epoch=steps_per_epoch,
-            transform=transform,
-            batch_transform=batch_transform,
-            collate_fn=collate_fn,
-            cache=cache,
-            timeout=timeout or None,
-        )
-        self._feed = Feed(checked_table(table), options, settings)
-        self._rank, self._world_size = rank, world_size
-        self._device = parsing.argument("device", device, parsing.optional(parse_device))
-        self._pin_memory = pin_memory
-        self._slabs: Target | None = None
+        given, settings = split_keywords(keywords, CassandraIterableDataset.__init__)
+        options, spec = LoaderOptions(batch_size, **given), checked_table(table)
+        self._runner = EpochRunner(spec, options, settings_for(spec.cluster, settings))
+        self._device = parsing.argument("device", options.device, parsing.optional(parse_device))
+        self._slabs: Target[Any] | None = None
         self._worker_epochs = WorkerEpochs()
         self._in_worker = False
         self._sharing = _trainers.Sharing.NONE
+        self._shard = WHOLE
         self._find_shard()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,9 +93,9 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         self._find_shard(anew=True)
-        shard = self._feed.shard
-        in_group = shard.world_size > 1 and (self._rank is None or in_process_group())
-        if in_group and not self._feed.options.steps_per_epoch and not shard.worker:
+        options, shard = self._runner.options, self._shard
+        in_group = shard.world_size > 1 and (options.rank is None or in_process_group())
+        if in_group and not options.steps_per_epoch and not shard.worker:
             warnings.warn(
                 "Ranks will take different numbers of steps, which hangs distributed training. Use "
                 "fastcass.torch.DataLoader, or pass steps_per_epoch=.",
@@ -110,86 +104,84 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         return self._epoch(even=None)
 
     def __len__(self) -> int:
-        return length_of(self._feed)
+        """It is never an estimate: trainers stop at the length, and would cut the epoch short."""
+        if (steps := self._runner.options.steps_per_epoch) is None:
+            raise TypeError(NO_LENGTH)
+        return steps
 
-    def __getattribute__(self, name: str) -> Any:
-        """Keras calls `len` wherever it finds `__len__`. Others call it, and catch the error."""
-        if name == "__len__" and self._feed.options.steps_per_epoch is None:
-            raise AttributeError(name)
-        return super().__getattribute__(name)
+    if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
 
-    def __bool__(self) -> bool:
-        return True
+        def __getattribute__(self, name: str) -> Any:
+            """Hide a `__len__` that would raise, because Keras calls any that it finds."""
+            if name == "__len__" and self._runner.options.steps_per_epoch is None:
+                raise AttributeError(name)
+            return super().__getattribute__(name)
 
     def set_epoch(self, epoch: int) -> None:
         self._find_shard()
         self._note_workers()
         super().set_epoch(epoch)
-        self._worker_epochs.choose(self._feed.schedule.next_epoch, self._worker)
+        self._worker_epochs.choose(self._runner.counter.next_epoch, self._worker)
 
     def state_dict(self, *, steps: int | None = None) -> dict[str, Any]:
         self._find_shard()
         if self._worker_epochs.in_use and not self._in_worker:
             raise StateError(_STATE_IS_IN_WORKERS)
-        if self._in_worker and steps is None and (latest := self._feed.schedule.latest):
+        if self._in_worker and steps is None and (latest := self._runner.counter.latest):
             steps = latest.steps  # A worker that is done stays in the epoch that others are in.
         return super().state_dict(steps=steps)
 
-    def load_state_dict(
-        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, strict: bool = True
-    ) -> None:
+    def load_state_dict(self, state: State, *, strict: bool = True) -> None:
         self._find_shard()
         self._note_workers()
         super().load_state_dict(state, strict=strict)
-        self._worker_epochs.choose(self._feed.schedule.next_epoch, self._worker)
+        self._worker_epochs.choose(self._runner.counter.next_epoch, self._worker)
         if not self._in_worker:
             self._worker_epochs.in_use = False
 
     def _set_sampler_epoch(self, epoch: int) -> None:
         """The `set_epoch` of our loader's sampler, which is the one that trainers call."""
         if _trainers.is_called_by(_trainers.FABRIC_LOADER):
-            self._feed.schedule.follow_count(epoch)
+            self._runner.counter.follow_count(epoch)
             return
         if _trainers.is_called_by(_trainers.KERAS_ADAPTER):
-            self._feed.schedule.discard(*_KERAS_CANNOT_RESUME)
+            self._runner.counter.discard(*_KERAS_CANNOT_RESUME)
         self.set_epoch(epoch)
 
     def _note_workers(self) -> None:
         if self._worker_epochs.in_use and not self._in_worker:
-            self._feed.schedule.mark_used()
+            self._runner.counter.mark_used()
 
     @property
     def _worker(self) -> int | None:
-        return self._feed.shard.worker if self._in_worker else None
+        return self._shard.worker if self._in_worker else None
 
-    def _epoch(self, even: str | None, workers: Workers | None = None) -> Iterator[Any]:
+    def _epoch(self, even: EvenMode | None, workers: Workers | None = None) -> Iterator[Batch]:
         self._find_shard(anew=True)
-        feed = self._feed
+        runner = self._runner
         if self._in_worker:
-            feed.schedule.mark_used()
-            feed.schedule.set_epoch(self._worker_epochs.take(feed.shard.worker))
-            feed.schedule.latest = None
+            runner.counter.start_in_worker(self._worker_epochs.take(self._shard.worker))
         else:
             self._worker_epochs.in_use = False
         if self._slabs is None:
-            self._slabs = choose_slabs(
-                self._device, self._pin_memory, feed.settings.prefetch_batches
-            )
-        transforms = replace(feed.options.transforms, stack=default_collate)
+            prefetch_batches = runner.settings.prefetch_batches
+            self._slabs = choose_slabs(self._device, runner.options.pin_memory, prefetch_batches)
+        transforms = replace(runner.transforms, stack=default_collate)
         slabs, finish, ahead = route(transforms, self._slabs, workers)
-        begin = partial(feed.batches, slabs, self._levelling(even), finish=finish, ahead=ahead)
+        levelling = self._levelling(even, ahead)
+        begin = partial(runner.batches, self._shard, slabs, levelling=levelling, finish=finish)
         if _trainers.is_called_by(_trainers.RAY_LOADER):
-            return EpochIterator(_held_one_back(begin))
-        return EpochIterator(begin(None))
+            return EpochIterator(_held_one_back(lambda count: begin(received=count)))
+        return EpochIterator(begin())
 
-    def _levelling(self, even: str | None) -> Even | None:
-        """How this process comes to take the same steps as the others, if it has to."""
-        feed = self._feed
-        if not even or (feed.shard.world_size == 1 and not self._has_twins):
+    def _levelling(self, even: EvenMode | None, ahead: int) -> Levelling | None:
+        """Return how this process comes to take the same steps as the others, if it has to."""
+        table, is_alone = self._runner.table, self._shard.world_size == 1
+        if not even or (is_alone and not self._has_twins):
             return None
         if in_process_group() and has_store():
-            return even, partial(StoreExchange, f"{feed.table.name}/{feed.table._splits}")
-        if feed.options.steps_per_epoch or feed.shard.world_size == 1:
+            return Levelling(even, partial(StoreExchange, f"{table.name}/{table._splits}"), ahead)
+        if self._runner.options.steps_per_epoch or is_alone:
             return None
         if in_process_group():
             raise ConfigError(NO_STORE)
@@ -205,37 +197,40 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         if self._device is None and device.type != "cpu":
             self._device, self._slabs = device, None
 
-    def _arguments(self) -> dict[str, Any]:
-        """The keywords that would make this dataset again."""
-        own = {"rank": self._rank, "world_size": self._world_size, "table": self._feed.table}
-        placing = {"device": self._device, "pin_memory": self._pin_memory}
-        return own | placing | vars(self._feed.options) | vars(self._feed.settings)
+    def _changed(self, keywords: Mapping[str, Any]) -> "CassandraIterableDataset":
+        """Return a dataset with these arguments changed. It shares this one's epoch and state."""
+        runner = self._runner
+        own = vars(runner.options) | {"device": self._device} | vars(runner.settings)
+        copy = CassandraIterableDataset(cast(Table, runner.table), **{**own, **keywords})
+        made = copy._runner
+        copy._runner = EpochRunner(made.table, made.options, made.settings, runner.counter)
+        return copy
 
     def _find_shard(self, *, anew: bool = False) -> None:
-        """Asked at each use: a trainer may start its process group after the loader is made.
+        """Update `_shard`. A trainer may start its process group after the loader is made.
 
-        A trainer that shares out the samples shows only while it calls us, so it is remembered
-        until the shard is found `anew`, for the next epoch.
+        We can tell that a trainer shares out the samples only while it is calling us. So that is
+        remembered until the shard is found `anew`, for the next epoch.
         """
         if self._in_worker:
             return
         sharing = _trainers.sharing()
         if anew or sharing is not _trainers.Sharing.NONE:
             self._sharing = sharing
-        self._feed.shard = self._own_shard()
-        if anew and not self._feed.options.in_order and self._has_twins:
+        self._shard = self._own_shard()
+        if anew and not self._runner.options.in_order and self._has_twins:
             raise ConfigError(_TWINS_NEED_AN_ORDER)
         if worker := get_worker_info():
             self._become_worker(worker.id, worker.num_workers)
 
     def _own_shard(self) -> Shard:
-        rank, world_size = self._rank, self._world_size
+        rank, world_size = self._runner.options.rank, self._runner.options.world_size
         if world_size == 1:
-            return Shard()
+            return WHOLE
         if self._sharing is not _trainers.Sharing.NONE:
             if rank is not None or world_size is not None:
                 raise ConfigError(_WOULD_BE_SHARDED_TWICE)
-            return Shard()
+            return WHOLE
         if in_process_group():
             shard = _trainers.data_parallel_shard()
             if rank is None and world_size in (None, shard.world_size):
@@ -247,37 +242,39 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
                 "Without a process group, give both rank= and world_size=, or neither."
             )
         # A spawned worker keeps the shard that its parent found.
-        return self._feed.shard if rank is None else checked_shard(rank, world_size)
+        return self._shard if rank is None else checked_shard(rank, world_size)
 
     @property
     def _has_twins(self) -> bool:
         """Whether a trainer relies on other processes reading the same batches as this one."""
         if self._sharing is not _trainers.Sharing.NONE:
             return self._sharing is _trainers.Sharing.SLICED
-        if self._rank is not None or self._world_size == 1 or not in_process_group():
+        options = self._runner.options
+        if options.rank is not None or options.world_size == 1 or not in_process_group():
             return False
-        shard = self._feed.shard
+        shard = self._shard
         return shard.world_size < dist.get_world_size() and shard == _trainers.data_parallel_shard()
 
     def _become_worker(self, index: int, count: int) -> None:
-        feed = self._feed
-        if self._pin_memory or (self._device and self._device.type != "cpu"):
+        runner = self._runner
+        if runner.options.pin_memory or (self._device and self._device.type != "cpu"):
             raise ConfigError(
                 "device= and pin_memory= do not work in a worker process. Use "
                 "fastcass.torch.DataLoader, or pass pin_memory=True to torch's DataLoader instead."
             )
-        if feed.schedule.resumed:
+        if runner.counter.resumed:
             raise StateError(_STATE_IS_IN_WORKERS)
-        feed.shard = feed.shard._replace(worker=index, workers=count)
-        feed.schedule.latest = None
-        feed.settings = feed.settings.shared_by(count)
+        runner.counter.forget_latest()
+        settings = runner.settings.shared_by(count)
+        self._runner = EpochRunner(runner.table, runner.options, settings, runner.counter)
+        self._shard = self._shard._replace(worker=index, workers=count)
         self._slabs, self._in_worker = None, True
 
 
 def _held_one_back(
-    begin: Callable[[Callable[[], int]], Generator[Any, None, None]],
-) -> Generator[Any, None, None]:
-    """An epoch for a trainer that holds one batch ahead, which the state must not count."""
+    begin: Callable[[Callable[[], int]], Generator[Batch, None, None]],
+) -> Generator[Batch, None, None]:
+    """Yield an epoch to a trainer that holds one batch ahead, which the state must not count."""
     received = 0
     with closing(begin(lambda: received)) as batches:
         for index, batch in enumerate(batches):

@@ -11,39 +11,41 @@ from collections import deque
 from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
 
-from fastcass._decode.layout import Decoded, Placement
-from fastcass._decode.slabs import NumpySlabs, Slabs
-from fastcass._pipeline.transforms import Delivered
+from fastcass._decode.base import Decoded, Memory, Placement, Slab
+from fastcass._decode.slabs import NumpySlabs, Slabs, Tag, Tagged
+from fastcass._spec.columns import Batch
 from fastcass._util.nested import rebuilt
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError
 
-_MOST_PINNED_BYTES = 2 << 30
+_MAX_PINNED_BYTES = 2 << 30
 
 
-class Target(Slabs):
+class Target(Slabs[Slab]):
     """Memory that the user has asked for."""
 
     ahead = 0  # Batches that it takes before it gives the first.
 
-    def move(self, batches: Iterator[Delivered]) -> Iterator[Delivered]:
+    def move(self, batches: Tagged[Tag]) -> Tagged[Tag]:
         """Bring batches there that transforms have made elsewhere."""
         return batches
 
 
-def parse_device(device: Any) -> torch.device:
+def parse_device(device: torch.device | str | int) -> torch.device:
     try:
         return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     except (RuntimeError, TypeError):
         raise ValueError("a torch device, such as 'cuda' or 'cuda:1'") from None
 
 
-def choose_slabs(device: torch.device | None, pin_memory: bool, prefetch_batches: int) -> Target:
+def choose_slabs(
+    device: torch.device | None, pin_memory: bool, prefetch_batches: int
+) -> Target[Any]:
     if device is None or device.type == "cpu":
         if pin_memory and not torch.cuda.is_available():
             warnings.warn("pin_memory=True has no effect without a CUDA device.", stacklevel=3)
@@ -56,13 +58,11 @@ def choose_slabs(device: torch.device | None, pin_memory: bool, prefetch_batches
     return CudaSlabs(device, prefetch_batches)
 
 
-class PageableSlabs(NumpySlabs, Target):
-    def view(self, slab: Any, placement: Placement) -> torch.Tensor:
-        offset, _, shape, dtype, storage = placement
-        if storage.kind in "mM":
-            storage = np.dtype("int64")
-        tensor = torch.from_numpy(np.ndarray(shape, storage, slab, offset))
-        return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
+class PageableSlabs(NumpySlabs, Target[Memory]):
+    def view(self, slab: Memory, placement: Placement) -> torch.Tensor:
+        array = placement.array_on(slab)
+        tensor = torch.from_numpy(array.view(np.int64) if array.dtype.kind in "mM" else array)
+        return tensor.view(torch.bfloat16) if placement.dtype == "bfloat16" else tensor
 
 
 class OtherDeviceSlabs(PageableSlabs):
@@ -72,18 +72,18 @@ class OtherDeviceSlabs(PageableSlabs):
         super().__init__()
         self._device = device
 
-    def view(self, slab: Any, placement: Placement) -> torch.Tensor:
+    def view(self, slab: Memory, placement: Placement) -> torch.Tensor:
         return super().view(slab, placement).to(self._device)
 
-    def move(self, batches: Iterator[Delivered]) -> Iterator[Delivered]:
-        for step, batch in batches:
-            yield step, _each(batch, "to", lambda part: part.to(self._device))
+    def move(self, batches: Tagged[Tag]) -> Tagged[Tag]:
+        for tag, batch in batches:
+            yield tag, _each(batch, "to", lambda part: part.to(self._device))
 
 
-class _TensorSlabs(Target):
+class _TensorSlabs(Target[torch.Tensor]):
     """The slab is a tensor of bytes, and a batch's tensors share its storage."""
 
-    def view(self, slab: Any, placement: Placement) -> Any:
+    def view(self, slab: torch.Tensor, placement: Placement) -> torch.Tensor:
         offset, size, shape, dtype, storage = placement
         element = torch.int64 if storage.kind in "mM" else getattr(torch, dtype)
         return slab[offset : offset + size].view(element).view(shape)
@@ -101,24 +101,26 @@ class PinnedSlabs(_TensorSlabs):
         self._largest = 0
         self._lock = ProcessLock()
 
-    def take(self, size: int) -> tuple[Any, Any]:
+    def take(self, size: int) -> tuple[Memory, torch.Tensor]:
         # Pinned memory cannot be swapped out, so a user who keeps every batch gets pageable ones.
         with self._lock.current:
             kept, self._largest = len(self._pinned), max(self._largest, size)
-            pin = kept < 4 or kept * self._largest < _MOST_PINNED_BYTES
+            pin = kept < 4 or kept * self._largest < _MAX_PINNED_BYTES
             slab = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pin)
             if pin:
                 self._pinned.add(slab.untyped_storage())
         return slab.numpy(), slab
 
-    def move(self, batches: Iterator[Delivered]) -> Iterator[Delivered]:
-        for step, batch in batches:
-            yield step, _each(batch, "pin_memory", lambda part: part.pin_memory())
+    def move(self, batches: Tagged[Tag]) -> Tagged[Tag]:
+        for tag, batch in batches:
+            yield tag, _each(batch, "pin_memory", lambda part: part.pin_memory())
 
 
-class _Copy(NamedTuple):
-    step: Any
-    make_batch: Callable[[], Any]
+class _Copy(NamedTuple, Generic[Tag]):
+    """A batch on its way to the device."""
+
+    tag: Tag
+    make_batch: Callable[[], Batch]
     written: list[torch.Tensor]  # On the device.
     done: torch.cuda.Event
 
@@ -136,7 +138,7 @@ class CudaSlabs(_TensorSlabs):
         self._sent: deque[tuple[torch.Tensor, torch.cuda.Event]] = deque()
         self._lock = ProcessLock()
 
-    def take(self, size: int) -> tuple[Any, Any]:
+    def take(self, size: int) -> tuple[Memory, torch.Tensor]:
         host = done = None
         with self._lock.current:
             if self._sent and (len(self._sent) > self.ahead or self._sent[0][1].query()):  # type: ignore[no-untyped-call]
@@ -146,16 +148,16 @@ class CudaSlabs(_TensorSlabs):
         if host is None or len(host) < size:
             with torch.cuda.device(self._device):
                 host = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
-        return host.numpy(), (host, size)
+        return host.numpy(), host
 
-    def deliver(self, batches: Iterator[Decoded]) -> Iterator[Delivered]:
-        return self._copied_ahead(map(self._send, batches))
+    def deliver(self, batches: Iterator[tuple[Tag, Decoded[torch.Tensor]]]) -> Tagged[Tag]:
+        return self._copied_ahead(starmap(self._send, batches))
 
-    def move(self, batches: Iterator[Delivered]) -> Iterator[Delivered]:
+    def move(self, batches: Tagged[Tag]) -> Tagged[Tag]:
         return self._copied_ahead(starmap(self._send_tensors, batches))
 
-    def _copied_ahead(self, started: Iterator[_Copy]) -> Iterator[Delivered]:
-        copies: deque[_Copy] = deque()
+    def _copied_ahead(self, started: Iterator[_Copy[Tag]]) -> Tagged[Tag]:
+        copies: deque[_Copy[Tag]] = deque()
         try:
             for sent in started:
                 copies.append(sent)
@@ -166,8 +168,8 @@ class CudaSlabs(_TensorSlabs):
             raise
         yield from self._drain(copies)
 
-    def _send(self, decoded: Decoded) -> _Copy:
-        host, size = decoded.slab
+    def _send(self, tag: Tag, decoded: Decoded[torch.Tensor]) -> _Copy[Tag]:
+        host, size = decoded.slab, decoded.size
         with torch.cuda.stream(self._stream):
             # Allocated on this stream, the block cannot be one that other work still uses.
             slab = torch.empty(size, dtype=torch.uint8, device=self._device)
@@ -176,12 +178,12 @@ class CudaSlabs(_TensorSlabs):
         with self._lock.current:
             self._sent.append((host, done))
         make_batch = partial(decoded._replace(slab=slab).batch, self.view)
-        return _Copy(decoded.step, make_batch, [slab], done)
+        return _Copy(tag, make_batch, [slab], done)
 
-    def _send_tensors(self, step: Any, batch: Any) -> _Copy:
+    def _send_tensors(self, tag: Tag, batch: Batch) -> _Copy[Tag]:
         written = []
 
-        def send(part: Any) -> Any:
+        def send(part: object) -> object:
             if not isinstance(part, torch.Tensor) or not part.is_cpu or part.is_sparse:
                 return part  # It is moved at delivery, on the consumer's own stream.
             written.append(part.pin_memory().to(self._device, non_blocking=True))
@@ -191,22 +193,22 @@ class CudaSlabs(_TensorSlabs):
             sent = _each(batch, "to", send)
             done = self._stream.record_event()
         make_batch = partial(_each, sent, "to", lambda part: part.to(self._device))
-        return _Copy(step, make_batch, written, done)
+        return _Copy(tag, make_batch, written, done)
 
-    def _receive(self, sent: _Copy) -> Delivered:
+    def _receive(self, sent: _Copy[Tag]) -> tuple[Tag, Batch]:
         consumer = torch.cuda.current_stream(self._device)
         consumer.wait_event(sent.done)  # Waiting for the stream would include later copies.
         for tensor in sent.written:
             tensor.record_stream(consumer)
-        return sent.step, sent.make_batch()
+        return sent.tag, sent.make_batch()
 
-    def _drain(self, copies: deque[_Copy]) -> Iterator[Delivered]:
+    def _drain(self, copies: deque[_Copy[Tag]]) -> Tagged[Tag]:
         while copies:
             yield self._receive(copies.popleft())
 
 
-def _each(batch: Any, method: str, change: Callable[[Any], Any]) -> Any:
-    """`batch`, with `change` applied to each tensor, and to any other object that has `method`."""
+def _each(batch: Batch, method: str, change: Callable[[Batch], Batch]) -> Batch:
+    """Return `batch` with `change` applied to each tensor, and to any object that has `method`."""
     if callable(getattr(batch, method, None)):  # A user type may have a field of that name.
         return change(batch)
     if isinstance(batch, MutableMapping):

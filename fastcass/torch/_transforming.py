@@ -17,13 +17,16 @@ from typing import Any
 
 import torch
 
-from fastcass._decode.slabs import Slabs
-from fastcass._pipeline.transforms import Delivered, Finish, Transforms
+from fastcass._decode.slabs import Slabs, Tag, Tagged
+from fastcass._pipeline.transforms import Finish, Transforms
+from fastcass._spec.columns import Batch
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import DataError, StoppedError
 from fastcass.torch._slabs import PageableSlabs, Target
 
 STOP_ITERATION = "A transform raised StopIteration, which would cut the epoch short."
+
+_Job = tuple[bytes, int]  # A pickled batch, and the seed for its transforms.
 
 _OPTIONS = (
     "num_workers",
@@ -36,7 +39,7 @@ _OPTIONS = (
 
 
 class Workers:
-    """Takes its options from `loader`. Processes start with the first batch."""
+    """Worker processes with the options of `loader`. They start with the first batch."""
 
     def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
         self._options = {name: getattr(loader, name) for name in _OPTIONS}
@@ -51,21 +54,21 @@ class Workers:
         self._swap_kept(None)  # Torch ends persistent workers when their loader dies.
 
     def run(
-        self, transforms: Transforms, batches: Iterator[Delivered], seeds: Iterator[int]
-    ) -> Iterator[Delivered]:
+        self, transforms: Transforms, batches: Tagged[Tag], seeds: Iterator[int]
+    ) -> Tagged[Tag]:
         # While an epoch has the kept workers, a second one gets workers of its own.
         pool = self._swap_kept(None)
         if pool is None:
             pool = self._new_pool(transforms)
         sampler: Any = pool.sampler
-        steps: deque[Any] = deque()
+        tags: deque[Tag] = deque()
         failures: list[Exception] = []
 
-        def jobs() -> Iterator[tuple[Any, int]]:
+        def jobs() -> Iterator[_Job]:
             try:
-                for (step, batch), seed in zip(batches, seeds, strict=False):
+                for (tag, batch), seed in zip(batches, seeds, strict=False):
                     job = _by_value(batch), seed
-                    steps.append(step)
+                    tags.append(tag)
                     yield job
             except Exception as error:  # It belongs after the batches that came before it.
                 failures.append(error)
@@ -73,12 +76,12 @@ class Workers:
         sampler.jobs = jobs()
         try:
             for batch in _started(pool):
-                yield steps.popleft(), batch
+                yield tags.popleft(), batch
         finally:
             sampler.jobs = iter(())
         if failures:
             raise failures.pop()
-        if steps:
+        if tags:
             raise StoppedError(STOP_ITERATION)
         if pool.persistent_workers:
             self._swap_kept(pool)
@@ -102,13 +105,13 @@ class Workers:
 
 
 def route(
-    transforms: Transforms, target: Target, workers: Workers | None
-) -> tuple[Slabs, Finish | None, int]:
-    """Where to decode to, what follows, and how many batches all that reads ahead."""
+    transforms: Transforms, target: Target[Any], workers: Workers | None
+) -> tuple[Slabs[Any], Finish | None, int]:
+    """Return the memory to decode into, what follows, and how many batches those read ahead."""
     if not transforms:
         return target, None, target.ahead
 
-    def finish(batches: Iterator[Delivered], seeds: Iterator[int]) -> Iterator[Delivered]:
+    def finish(batches: Tagged[Tag], seeds: Iterator[int]) -> Tagged[Tag]:
         if workers:
             return target.move(workers.run(transforms, batches, seeds))
         return target.move(transforms.run(batches, seeds))
@@ -117,9 +120,9 @@ def route(
 
 
 class _Jobs:
-    jobs: Iterator[tuple[Any, int]]
+    jobs: Iterator[_Job]
 
-    def __iter__(self) -> Iterator[tuple[Any, int]]:
+    def __iter__(self) -> Iterator[_Job]:
         return self.jobs
 
 
@@ -127,7 +130,7 @@ class _Work(torch.utils.data.Dataset[Any]):
     def __init__(self, transforms: Transforms) -> None:
         self._transforms = transforms
 
-    def __getitem__(self, job: tuple[Any, int]) -> Any:
+    def __getitem__(self, job: _Job) -> "_Result":
         with _naming_shared_memory():  # Torch's collation stacks straight into it.
             return _Result(self._transforms.apply(pickle.loads(job[0]), job[1]))
 
@@ -135,7 +138,7 @@ class _Work(torch.utils.data.Dataset[Any]):
 class _Result:
     """A batch that is already pickled, with its tensors shared. It unpickles as that batch."""
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Batch) -> None:
         try:
             self._pickled = bytes(ForkingPickler.dumps(batch))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -183,8 +186,11 @@ class _Pickler(pickle.Pickler):
         return _tensor, (plain.numpy(), value.dtype)
 
 
-def _by_value(batch: Any) -> bytes:
-    """Torch's queue would share each tensor through a file, and drop the job if that failed."""
+def _by_value(batch: Batch) -> bytes:
+    """Pickle a batch with its tensors' values.
+
+    Torch's queue would share each tensor through a file, and drop the job if that failed.
+    """
     _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(batch)
     return file.getvalue()
 
@@ -193,5 +199,5 @@ def _tensor(array: Any, dtype: torch.dtype) -> torch.Tensor:
     return torch.from_numpy(array).view(dtype)
 
 
-def _unchanged(batch: Any) -> Any:
+def _unchanged(batch: Batch) -> Batch:
     return batch

@@ -2,33 +2,51 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Unpack
 
 from fastcass._cql.statements import TableName
-from fastcass._ops import count as _census
+from fastcass._ops.count import count
 from fastcass._ops.write.batches import batches_of, is_one_batch, length_of
+from fastcass._ops.write.creation import Creation, already_exists, create
 from fastcass._ops.write.job import Job
 from fastcass._ops.write.keys import PrimaryKey
-from fastcass._spec.cluster import settings_for
-from fastcass._spec.recorded import spelled_out
-from fastcass._spec.settings import check_keywords
-from fastcass._table import Table
+from fastcass._sources.cassandra.contact import connect
+from fastcass._sources.cassandra.creating import table_exists
+from fastcass._sources.cassandra.writing import WritingClient
+from fastcass._spec.cluster import ClusterLike, settings_for
+from fastcass._spec.columns import match_name
+from fastcass._spec.recorded import read_comment, spelled_out
+from fastcass._spec.settings import SettingKeywords, Settings, check_keywords
+from fastcass._spec.table import TableSpec
 from fastcass._util import parsing
+from fastcass._util.lifetime import Lifetime
 from fastcass._util.progress import progress_bar
-from fastcass.errors import ConfigError, Error
+from fastcass.errors import ConfigError, Error, SchemaError
 
 
 @dataclass(frozen=True)
 class Written:
-    """What `write` did."""
+    """What `write` has done.
+
+    Attributes:
+        table: The table's name.
+        rows: How many rows were written.
+        key: The columns of the primary key.
+        created: Whether the table is new.
+        repeats: How many rows had the key of an earlier one. None unless the table is new.
+
+    Example:
+        >>> fastcass.write("shop.prices", {"item": [1, 2], "price": [9.5, 3.0]}, key="item")
+        Written(table='shop.prices', rows=2, key=('item',), created=True, repeats=0)
+    """
 
     table: str
     rows: int
-    key: tuple[str, ...]  # The primary key's columns.
+    key: tuple[str, ...]
     created: bool
-    repeats: int | None  # Rows with the key of an earlier one. None unless the table is new.
+    repeats: int | None
 
 
 def write(
@@ -36,10 +54,10 @@ def write(
     data: Any,
     *,
     key: str | Sequence[str | Sequence[str]] | None = None,
-    if_exists: str = "fail",
+    if_exists: Literal["fail", "upsert"] = "fail",
     replication: int | Mapping[str, Any] | None = None,
-    cluster: Any = None,
-    **settings: Any,
+    cluster: ClusterLike = None,
+    **settings: Unpack[SettingKeywords],
 ) -> Written:
     """Store `data` in a table, from which it is read with the same dtypes and shapes.
 
@@ -55,8 +73,11 @@ def write(
         cluster: As for `Table`.
         settings: As for `Loader`. The default consistency is LOCAL_QUORUM.
 
-    Returns:
-        A record with `table`, `rows`, `key`, `created` and `repeats`.
+    Example:
+        >>> fastcass.write("shop.images", {"image": np.zeros((100, 8, 8), "uint8")}).rows
+        100
+        >>> fastcass.Table("shop.images", "image").read().shape
+        (100, 8, 8)
     """
     if "ttl" in settings:
         raise ConfigError(
@@ -66,38 +87,41 @@ def write(
             "new table first, by writing arrays of no rows with key=."
         )
     check_keywords(settings, write)
-    with stored(name, data, key, if_exists, replication, cluster, settings) as job:
-        repeats = _count_repeats(job) if job.created else None
+    table, wanted = TableName.parse(name), None if key is None else PrimaryKey.parse(key)
+    mode = parsing.argument("if_exists", if_exists, parsing.one_of(["fail", "upsert"]))
+    options = parsing.argument("replication", replication, parsing.optional(_replication))
+    resolved = settings_for(cluster, settings, consistency="LOCAL_QUORUM")
+    with stored(table, data, wanted, options, resolved, upsert=mode == "upsert") as (written, job):
+        if not (job and written.created):
+            return written
+    repeats = _count_repeats(written, resolved) if job.batches > 1 and wanted else 0
     if repeats:
         warnings.warn(
-            f"{repeats:,} of the {job.rows:,} rows written to {job.table} had the key of a row in "
-            f"an earlier batch, and overwrote its values. The table holds {job.rows - repeats:,}.",
+            f"{repeats:,} of the {job.rows:,} rows written to {table} had the key of a row in an "
+            f"earlier batch, and overwrote its values. The table holds {job.rows - repeats:,}.",
             stacklevel=2,
         )
-    return Written(str(job.table), job.rows, job.key.names, job.created, repeats)
+    return replace(written, repeats=repeats)
 
 
 @contextmanager
 def stored(
-    name: str,
+    table: TableName,
     data: Any,
-    key: object,
-    if_exists: str,
-    replication: object,
-    cluster: object,
-    keywords: Mapping[str, object],
-) -> Iterator[Job]:
-    """All of `write` but the final count. The job is still connected inside the block."""
-    table, wanted = TableName.parse(name), None if key is None else PrimaryKey.parse(key)
-    upsert = (
-        parsing.argument("if_exists", if_exists, parsing.one_of(["fail", "upsert"])) == "upsert"
-    )
-    options = parsing.argument("replication", replication, parsing.optional(_replication))
+    key: PrimaryKey | None,
+    replication: Mapping[str, str] | None,
+    settings: Settings,
+    *,
+    upsert: bool,
+) -> Iterator[tuple[Written, Job | None]]:
+    """Do all of `write` but the final count. The job is still connected inside the block."""
     batches = batches_of(data)
-    with Job(
-        table, settings_for(cluster, keywords, consistency="LOCAL_QUORUM"), upsert=upsert
-    ) as job:
-        exists = job.find_table()
+    with closing(Lifetime()) as lifetime:
+        engine, contact = connect(table, settings, lifetime, "MODIFY and SELECT")
+        exists = engine.run(table_exists(contact))
+        if exists and not upsert:  # Before any data is taken from the user.
+            raise already_exists(table)
+        creation = job = None
         try:
             batch = next(batches, None)
             while batch and not length_of(batch) and (following := next(batches, None)):
@@ -105,74 +129,85 @@ def stored(
             if not exists:
                 if batch is None:
                     raise ConfigError("data has no batches, so the table's columns are unknown.")
-                job.create(batch, wanted, options)
-            job.learn(wanted)
-            if job.unrecorded:
-                _warn_of_lost_comment(job)
+                creation = create(engine, contact, batch, key, replication, upsert=upsert)
+            client = engine.run(WritingClient.open(contact))
+            _check_table(client, key, creation)
             if batch:
-                job.open(batch)
-            total = length_of(batch) if batch and is_one_batch(data) else None
-            with progress_bar(f"Writing {table}", total) as bar:
-                while batch is not None:
-                    job.add(batch, lambda rows: bar.update(rows - bar.n))
-                    batch = next(batches, None)
-                job.drain()
+                job = Job(engine, client, batch, creation, upsert=upsert)
+                total = length_of(batch) if is_one_batch(data) else None
+                with progress_bar(f"Writing {table}", total) as bar:
+                    while batch is not None:
+                        job.add(batch, lambda rows: bar.update(rows - bar.n))
+                        batch = next(batches, None)
+                    job.drain()
         except BaseException as error:
-            _explain(error, job)
+            if job and isinstance(error, Exception):
+                with suppress(Error):  # Good rows that are on their way may as well arrive.
+                    job.drain()
+            lifetime.close()  # So that the counts in the message are final.
+            _explain(error, table, creation, job)
             raise
-        yield job
+        rows, names = job.rows if job else 0, client.schema.primary_key
+        yield Written(str(table), rows, names, creation is not None, None), job
 
 
-def _warn_of_lost_comment(job: Job) -> None:
-    columns = ", ".join(map(spelled_out, job.unrecorded.values()))
-    warnings.warn(
-        f"The server has not kept the comment of {job.table}, in which fastcass records dtypes and "
-        "shapes. The rows are written as usual, but they will be read as bytes or wider numbers "
-        f"unless columns= says what they are: {columns}. A later upsert must give those very "
-        "dtypes and shapes, since nothing will check them.",
-        stacklevel=5,
-    )
+def _check_table(client: WritingClient, key: PrimaryKey | None, creation: Creation | None) -> None:
+    """Raise if the table has another key, and warn if the server has dropped its comment."""
+    schema, table = client.schema, client.table
+    own = PrimaryKey(schema.partition_key, schema.clustering_key)
+    if key and own != tuple(
+        tuple(match_name(name, schema.columns, table) for name in part) for part in key
+    ):
+        raise SchemaError(f"{table} has the key {own}, and not {key}. Leave key= out.")
+    if creation and creation.arrays and not read_comment(schema.comment, schema.types, table):
+        columns = ", ".join(map(spelled_out, creation.arrays.values()))
+        warnings.warn(
+            f"The server has not kept the comment of {table}, in which fastcass records dtypes and "
+            "shapes. The rows are written as usual, but they will be read as bytes or wider "
+            f"numbers unless columns= says what they are: {columns}. A later upsert must give "
+            "those very dtypes and shapes, since nothing will check them.",
+            stacklevel=5,
+        )
 
 
-def _count_repeats(job: Job) -> int:
-    if job.numbering or job.batches < 2:
-        return 0
+def _count_repeats(written: Written, settings: Settings) -> int:
     try:
-        held = _census.count(Table(str(job.table)), job.settings, expected=job.rows)
+        held = count(TableSpec(written.table), settings, expected=written.rows)
     except BaseException as error:
-        _append(error, f"All {job.rows:,} rows were written. Only the count of repeats failed.")
+        _append(error, f"All {written.rows:,} rows were written. Only the count of repeats failed.")
         raise
-    return max(job.rows - held, 0)
+    return max(written.rows - held, 0)
 
 
-def _explain(error: BaseException, job: Job) -> None:
-    if isinstance(error, Exception):
-        with suppress(Error):  # Good rows that are on their way may as well arrive.
-            job.drain()
-    job.close()
-    done, complete = (job.outflow.stored, job.outflow.complete) if job.outflow else (0, 0)
-    if not job.created and not job.rows:
+def _explain(
+    error: BaseException, table: TableName, creation: Creation | None, job: Job | None
+) -> None:
+    """Add to `error` how far the write has come, and how to go on."""
+    rows, done, complete = (
+        (job.rows, job.outflow.stored, job.outflow.complete) if job else (0, 0, 0)
+    )
+    if not creation and not rows:
         return
-    if job.numbering:
+    if creation and creation.generates_keys:
         remedy = (
-            f"Its keys are generated, so start over: run `DROP TABLE {job.table}`, or choose "
-            "another name, and write all of the data again."
+            f"Its keys are generated, so start over: run `DROP TABLE {table}`, or choose another "
+            "name, and write all of the data again."
         )
     else:
         remedy = (
             f"To go on, write again with if_exists='upsert', from row {complete:,} (counting from "
             "0) or any earlier one: writing a row twice does no harm."
         )
-    amount = f"{done:,} rows were written to {job.table}"
-    if job.rows and not done:
-        amount = f"No row was confirmed, but some may be in {job.table}"
-    elif complete < job.rows:
+    amount = f"{done:,} rows were written to {table}"
+    if rows and not done:
+        amount = f"No row was confirmed, but some may be in {table}"
+    elif complete < rows:
         amount = f"At least {amount}, with no gap in the first {complete:,}"
     _append(error, f"{amount}. {remedy}")
 
 
 def _append(error: BaseException, text: str) -> None:
-    """Somebody else's exception keeps its type and its message."""
+    """Add `text` to an error. One that is not ours keeps its message, and gets a note."""
     if isinstance(error, Error):
         error.args = (f"{error} {text}",)
     else:

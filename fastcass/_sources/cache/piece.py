@@ -3,14 +3,13 @@
 import os
 import struct
 from pathlib import Path
-from typing import NamedTuple
 
 import xxhash
 
+from fastcass._cql.page import Page
 from fastcass._native.mapping import Mapping
 from fastcass._sources.cache import FORMAT
-from fastcass._util.atomic import UNFINISHED as UNFINISHED
-from fastcass._util.atomic import AtomicFile as AtomicFile
+from fastcass._util.atomic import AtomicFile
 
 _MAGIC = b"FASTCASS"
 _PAGE = struct.Struct("<II")  # Its rows and its bytes.
@@ -18,23 +17,22 @@ _FOOTER = struct.Struct("<I8sI")  # The number of pages, the magic and the forma
 _CHECKSUM_BYTES = 8
 EMPTY_PIECE_BYTES = _FOOTER.size + _CHECKSUM_BYTES
 
-
-class StoredPage(NamedTuple):
-    data: memoryview
-    row_count: int
+Signature = tuple[int, int, int]  # While it stays the same, so does a file's content.
 
 
 class DamagedError(Exception):
-    pass
+    """A file of the cache is not as it was written."""
 
 
-class PieceWriter:
+class PieceFile:
+    """A piece that is being written. It appears only when it is committed."""
+
     def __init__(self, path: Path) -> None:
         self.file = AtomicFile(path)
         self._checksum = _new_checksum(path)
         self._pages: list[bytes] = []
 
-    def add(self, page: StoredPage) -> None:
+    def add(self, page: Page) -> None:
         if page.row_count:
             self._write(page.data)
             self._pages.append(_PAGE.pack(page.row_count, len(page.data)))
@@ -49,15 +47,14 @@ class PieceWriter:
         self.file.write(data)
 
 
-def signature(status: os.stat_result) -> tuple[int, ...]:
-    """While it stays the same, so does a file's content."""
+def signature(status: os.stat_result) -> Signature:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def read_piece(
-    path: Path, verified: tuple[int, ...] | None
-) -> tuple[list[StoredPage], tuple[int, ...]]:
-    """Its pages and its signature. The checksum is tested unless that signature is `verified`."""
+    path: Path, column_count: int, verified: Signature | None
+) -> tuple[list[Page], Signature]:
+    """Return its pages and its signature. The checksum is skipped if that is `verified`."""
     with path.open("rb", buffering=0) as file:
         status = os.fstat(file.fileno())
         if status.st_size < EMPTY_PIECE_BYTES:
@@ -74,11 +71,11 @@ def read_piece(
             raise DamagedError("its checksum is wrong")
     pages, start = [], 0
     for rows, size in _PAGE.iter_unpack(body[-_FOOTER.size - count * _PAGE.size : -_FOOTER.size]):
-        pages.append(StoredPage(body[start : start + size], rows))
+        pages.append(Page(body[start : start + size], rows, column_count))
         start += size
     return pages, signature(status)
 
 
 def _new_checksum(path: Path) -> xxhash.xxh3_64:
-    """It covers the file's name and its filling, so a piece that was moved does not pass."""
+    """It covers the file's name and its generation, so a piece that was moved does not pass."""
     return xxhash.xxh3_64(f"{path.parent.name}/{path.name}".encode())

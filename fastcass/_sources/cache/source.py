@@ -1,132 +1,169 @@
-"""An epoch's pages through a cache: stored pieces are read, and the others are fetched and kept."""
+"""A source that wraps another: stored pieces are read, and the others are fetched and kept."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+import logging
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice, repeat, tee
 from typing import NamedTuple
 
-from fastcass._cql.messages import ResultRows
-from fastcass._pipeline.stats import Meter
-from fastcass._pipeline.windows import SlicePage
+from fastcass._cql.page import EMPTY_PAGE, Origin, Page
+from fastcass._plan.epoch import Slice
 from fastcass._plan.ring import TokenRange
-from fastcass._plan.runs import Run
-from fastcass._plan.shards import Cell
-from fastcass._sources.cache.filler import Filler
-from fastcass._sources.cache.piece import StoredPage
-from fastcass._sources.cache.store import Filling
-from fastcass._sources.cassandra.client import Query
-from fastcass._sources.cassandra.scan import Page, Read
-from fastcass._sources.cassandra.source import CLOSED, Source
-from fastcass.errors import StoppedError
+from fastcass._sources.base import Check, Names, PageSource, ScanOptions, Slices
+from fastcass._sources.cache.cache import Cache
+from fastcass._sources.cache.generation import Generation
+from fastcass._sources.cache.writer import PieceWriter
+from fastcass._sources.profile import TableProfile
+from fastcass._util.lifetime import CLOSED, Lifetime
+from fastcass.errors import ClusterError, StoppedError
 
-Fetch = Callable[[Iterator[Read[bool]]], Generator[Page[bool], None, None]]
+_log = logging.getLogger("fastcass")
 
 _PIECES_AHEAD = 8
-_NO_PAGE = StoredPage(memoryview(b""), 0)
+_CHECK_SECONDS = 1  # A warm cache goes on serving while the cluster is away.
 
 
-class Part(NamedTuple):
-    """What one piece holds: part `index` of `count` of a shard's cell."""
+class _Piece(NamedTuple):
+    """One file of the cache."""
 
     name: str
-    cell: Cell
-    index: int  # type: ignore[assignment]
-    count: int  # type: ignore[assignment]
-    ends_slice: bool
+    rows: Slice  # What it holds: a part of one region.
+    ends_slice: bool  # Whether it is the last piece of the slice that was asked for.
 
-    @property
-    def own_cell(self) -> Cell:
-        return self.cell._replace(arc=self.cell.arc.part(self.index, self.count))
-
-    @property
-    def tokens(self) -> TokenRange:
-        """Only an error message asks for these."""
-        ranges = self.own_cell.arc.ranges
-        return TokenRange(min(start for start, _ in ranges), max(end for _, end in ranges))
+    def stamped(self, page: Page, *, is_last: bool) -> Page:
+        """Return `page` without a paging state, and so with no bookmark: a piece is read whole."""
+        ranges = self.rows.own_regions()[0].arc.ranges or [TokenRange(0, 0)]
+        origin = Origin((min(ranges).start, max(ranges).end))
+        ends_slice = self.ends_slice and is_last
+        return Page(page.data, page.row_count, page.column_count, None, origin, ends_slice)
 
 
-def parts_of(run: Run, cells: Sequence[Cell], finest: int) -> Iterator[Part]:
-    """Slices nest, so loaders with and without a shuffle share the pieces of the `finest` cut."""
-    count = finest if finest % run.slices == 0 else run.slices
-    each = count // run.slices
-    shard = f"{run.shard.rank}of{run.shard.world_size}.{run.shard.worker}of{run.shard.workers}"
-    for place in range(run.first, run.stop):
-        first = run.slice_at(place) * each
-        for number, cell in enumerate(cells):
-            for index in range(first, first + each):
-                is_last = number + 1 == len(cells) and index + 1 == first + each
-                yield Part(f"{shard}-{number}-{index}of{count}.piece", cell, index, count, is_last)
+@dataclass(frozen=True)
+class CachedSource:
+    """It serves one set of columns, which is part of its cache's key."""
 
+    inner: PageSource
+    cache: Cache
+    generation: Generation | None  # None if there was no room for one. The next epoch tries again.
+    lifetime: Lifetime
 
-class CachedPages:
-    def __init__(self, source: Source, filling: Filling, meter: Meter, fetch: Fetch) -> None:
-        self._source, self._filling, self._meter, self._fetch = source, filling, meter, fetch
+    def pages(self, slices: Slices, options: ScanOptions) -> Generator[Page, None, None]:
+        if self.generation is None:
+            return self.inner.pages(slices, options)
+        if options.meter.cache_age is None:
+            options.meter.cache_age = self.generation.manifest.age
+        # Pieces are written whole and one after another, whatever the loader would accept.
+        in_order = ScanOptions(
+            options.names, options.meter, timeout=options.timeout, held_bytes=options.held_bytes
+        )
+        return self._pages(self.generation, slices, in_order)
 
-    def pages(self, parts: Callable[[], Iterator[Part]]) -> Generator[SlicePage, None, None]:
-        """`parts` gives the plan anew for each call, since the engine's thread walks it too."""
+    def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
+        return self.inner.find_key(tokens, name, cell)
+
+    def start_check(self, names: Names, profile: TableProfile, *, probe: bool) -> Check | None:
+        """The rows are a copy, and their profile is stored. So only the table's identity counts."""
+        own, current = self.generation, self.cache.current()
+        if not (own and current and own.manifest == current.manifest):
+            return None
+        check = self.inner.start_check(names, TableProfile(profile.density, {}), probe=False)
+
+        def wait(timeout: float | None) -> TableProfile | None:
+            try:
+                return profile if check and check(_CHECK_SECONDS) else None
+            except (TimeoutError, ClusterError):
+                _log.info("The table could not be checked, so %s is used as it is", own.directory)
+                return profile
+
+        return wait
+
+    def _pages(
+        self, generation: Generation, slices: Slices, options: ScanOptions
+    ) -> Generator[Page, None, None]:
         done, gone = 0, set[str]()
-        with self._filling.filler() as filler, self._source.at_close(filler.close):
-            while True:
-                stored = self._filling.names() - gone
-                missing = _without(islice(parts(), done, None), stored)
-                with closing(self._fetch(self._reads(missing))) as fetched:
-                    for part in self._announced(islice(parts(), done, None), stored):
-                        try:
-                            pages = self._load(part) if part.name in stored else None
-                        except FileNotFoundError:  # The cache was cleared, so plan again.
-                            gone.add(part.name)
-                            break
-                        if pages is not None:
-                            yield from self._stored(part, pages)
-                        elif part.name not in stored:
-                            yield from self._kept(part, fetched, filler)
+        with self._writer(generation) as writer:
+            while True:  # Once, unless the cache is cleared meanwhile.
+                stored = generation.names() - gone
+                missing = _without(islice(_pieces_of(slices()), done, None), stored)
+                with closing(self.inner.pages(missing.__iter__, options)) as fetched:
+                    pieces = islice(_pieces_of(slices()), done, None)
+                    for piece in _prefetching(pieces, generation, stored):
+                        if piece.name not in stored:
+                            yield from _kept(piece, fetched, writer, options)
                         else:
-                            with closing(self._fetch(self._reads([part]))) as again:
-                                yield from self._kept(part, again, filler)
+                            try:
+                                yield from self._stored(piece, generation, writer, options)
+                            except FileNotFoundError:
+                                gone.add(piece.name)
+                                break
                         done += 1
                     else:
                         return
 
-    def _announced(self, parts: Iterator[Part], stored: frozenset[str]) -> Iterator[Part]:
-        parts, later = tee(parts)
-        upcoming = chain(islice(later, _PIECES_AHEAD, None), repeat(None))
-        for part, coming in zip(parts, upcoming, strict=False):
-            if coming and coming.name in stored:
-                self._filling.expect(coming.name)
-            yield part
-
-    def _load(self, part: Part) -> list[StoredPage] | None:
-        if not self._source.alive:
+    def _stored(
+        self, piece: _Piece, generation: Generation, writer: PieceWriter, options: ScanOptions
+    ) -> Iterator[Page]:
+        if not self.lifetime.alive:
             raise StoppedError(CLOSED)
-        with self._meter.waits.timing("disk"):
-            return self._filling.load(part.name)
+        with options.meter.waits.timing("disk"):
+            pages = generation.load(piece.name, len(options.names))
+        if pages is None:  # It is damaged.
+            with closing(self.inner.pages([piece.rows].__iter__, options)) as again:
+                yield from _kept(piece, again, writer, options)
+            return
+        for number, page in enumerate(pages or [EMPTY_PAGE], start=1):
+            options.meter.cached_rows += page.row_count
+            yield piece.stamped(page, is_last=number >= len(pages))
 
-    def _stored(self, part: Part, pages: list[StoredPage]) -> Iterator[SlicePage]:
-        for number, (data, rows) in enumerate(pages or [_NO_PAGE], start=1):
-            self._meter.cached_rows += rows
-            yield self._slice_page(part, data, rows, number >= len(pages))
-
-    def _kept(self, part: Part, pages: Iterator[Page[bool]], filler: Filler) -> Iterator[SlicePage]:
-        is_last = False
-        while not is_last:
-            read, page = next(pages)
-            is_last = read.tag and page.paging_state is None
-            with self._meter.waits.timing("disk"):
-                filler.add(part.name, StoredPage(page.data, page.row_count), is_last)
-            yield self._slice_page(part, page.data, page.row_count, is_last)
-
-    def _slice_page(self, part: Part, data: memoryview, rows: int, is_last: bool) -> SlicePage:
-        """It has no paging state, and so leaves no bookmark: a piece is always read whole."""
-        page = ResultRows(data, rows, self._source.column_count, None)
-        return SlicePage(page, part, part.ends_slice and is_last)
-
-    def _reads(self, parts: Iterable[Part]) -> Iterator[Read[bool]]:
-        """Each is tagged with whether it is the last of its part."""
-        for part in parts:
-            queries: list[Query | None] = [*self._source.selection.queries(part.own_cell)] or [None]
-            for number, query in enumerate(queries, start=1):
-                yield Read(query, number == len(queries))
+    @contextmanager
+    def _writer(self, generation: Generation) -> Iterator[PieceWriter]:
+        writer = PieceWriter(generation.directory, self.cache.max_bytes)
+        try:
+            with self.lifetime.interrupting(writer.close):
+                yield writer
+        finally:
+            writer.close()
+            if writer.failure and not isinstance(writer.failure, FileNotFoundError):  # Refreshed.
+                self.cache.warn_of_no_room(writer.failure)
 
 
-def _without(parts: Iterator[Part], names: frozenset[str]) -> Iterator[Part]:
-    return (part for part in parts if part.name not in names)
+def _pieces_of(slices: Iterable[Slice]) -> Iterator[_Piece]:
+    """Yield the pieces of each slice. The form of their names is part of the stored format."""
+    for whole in slices:
+        parts = whole.finest_parts if whole.finest_parts % whole.parts == 0 else whole.parts
+        each, shard = parts // whole.parts, whole.shard
+        owner = f"{shard.rank}of{shard.world_size}.{shard.worker}of{shard.workers}"
+        numbers = range(whole.number * each, (whole.number + 1) * each)
+        for index, region in enumerate(whole.regions):
+            for number in numbers:
+                is_last = index + 1 == len(whole.regions) and number == numbers[-1]
+                rows = Slice(shard, [region], number, parts, parts)
+                yield _Piece(f"{owner}-{index}-{number}of{parts}.piece", rows, is_last)
+
+
+def _without(pieces: Iterable[_Piece], stored: frozenset[str]) -> Iterator[Slice]:
+    return (piece.rows for piece in pieces if piece.name not in stored)
+
+
+def _prefetching(
+    pieces: Iterator[_Piece], generation: Generation, stored: frozenset[str]
+) -> Iterator[_Piece]:
+    pieces, later = tee(pieces)
+    upcoming = chain(islice(later, _PIECES_AHEAD, None), repeat(None))
+    for piece, coming in zip(pieces, upcoming, strict=False):
+        if coming and coming.name in stored:
+            generation.prefetch(coming.name)
+        yield piece
+
+
+def _kept(
+    piece: _Piece, fetched: Iterator[Page], writer: PieceWriter, options: ScanOptions
+) -> Iterator[Page]:
+    """Yield the next piece's pages from `fetched`, and have them written."""
+    for page in fetched:
+        with options.meter.waits.timing("disk"):
+            writer.add(piece.name, page)
+        yield piece.stamped(page, is_last=page.ends_slice)
+        if page.ends_slice:
+            return

@@ -16,46 +16,16 @@ from fastcass._plan.partitioners import PARTITIONERS, Partitioner
 from fastcass._plan.ring import TokenRange
 from fastcass._sources.cassandra.node import Node, Statement
 from fastcass._sources.cassandra.retry import FAILURES
+from fastcass._spec.schema import Schema
 from fastcass._util.parsing import Address
 from fastcass._util.suggest import suggest
 from fastcass.errors import ClusterError, ConfigError, Error, SchemaError
 
-Row = dict[str, Any]
+SystemRow = dict[str, Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_PAGES = 2000
-
-
-@dataclass(frozen=True)
-class Schema:
-    partition_key: tuple[str, ...]
-    clustering_key: tuple[str, ...]
-    static_columns: tuple[str, ...]
-    regular_columns: tuple[str, ...]
-    # As in CQL, since replies do not say whether a column is frozen. Hidden columns are here too.
-    types: Mapping[str, str]
-    id: str  # A table that is dropped and made again has another.
-    comment: str
-
-    @property
-    def primary_key(self) -> tuple[str, ...]:
-        return self.partition_key + self.clustering_key
-
-    @property
-    def identity(self) -> "Identity":
-        return Identity(self.id, self.comment)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.primary_key + self.static_columns + self.regular_columns
-
-
-class Identity(NamedTuple):
-    """What decides the meaning of a table's bytes, beside the types that every page names."""
-
-    id: str
-    comment: str
+_MAX_PAGES = 2000
 
 
 class Host(NamedTuple):
@@ -142,25 +112,25 @@ async def read_schema(node: Node, name: TableName) -> Schema:
     def named(kind: str) -> tuple[str, ...]:
         return tuple(column["column_name"] for column in visible if column["kind"] == kind)
 
-    identity = _identity(options)
+    table_id, comment = _id_and_comment(options)
     return Schema(
         partition_key=named("partition_key"),
         clustering_key=named("clustering"),
         static_columns=named("static"),
         regular_columns=named("regular"),
         types=types,
-        id=identity.id,
-        comment=identity.comment,
+        id=table_id,
+        comment=comment,
     )
 
 
 @_strictly
-async def read_identity(node: Node, name: TableName) -> Identity:
+async def read_id_and_comment(node: Node, name: TableName) -> tuple[str, str]:
     """It takes one round trip for a table, as each epoch asks for it."""
     for query in _queries_for_options("id, comment"):
         for row in await _execute(node, await node.prepared_once(query), *name):
-            return _identity(row)
-    return _identity({})
+            return _id_and_comment(row)
+    return _id_and_comment({})
 
 
 @_strictly
@@ -258,13 +228,13 @@ def _place_replicas(
     return (*tokens, partitioner.ring.end), (*replicas, wrapping)
 
 
-async def _read_local(node: Node) -> Row:
+async def _read_local(node: Node) -> SystemRow:
     for row in await _select(node, "SELECT * FROM system.local WHERE key = 'local'"):
         return row
     raise malformed("system.local is empty")
 
 
-def _as_cql_shows(columns: list[Row], flags: list[str] | None) -> list[Row]:
+def _as_cql_shows(columns: list[SystemRow], flags: list[str] | None) -> list[SystemRow]:
     """The columns of a table without those that COMPACT STORAGE keeps hidden.
 
     A compact table without a clustering key stores its columns as static ones, beside a hidden
@@ -276,8 +246,8 @@ def _as_cql_shows(columns: list[Row], flags: list[str] | None) -> list[Row]:
     return [each | {"kind": kinds[each["kind"]]} for each in columns if each["kind"] in kinds]
 
 
-def _identity(options: Row) -> Identity:
-    return Identity(str(options.get("id")), options.get("comment") or "")
+def _id_and_comment(options: SystemRow) -> tuple[str, str]:
+    return str(options.get("id")), options.get("comment") or ""
 
 
 def _queries_for_options(selectors: str) -> Iterator[str]:
@@ -286,14 +256,14 @@ def _queries_for_options(selectors: str) -> Iterator[str]:
         yield f"SELECT {selectors} FROM system_schema.{kind}s WHERE {conditions}"
 
 
-async def _read_options(node: Node, name: TableName) -> Row:
+async def _read_options(node: Node, name: TableName) -> SystemRow:
     for query in _queries_for_options("*"):
         for row in await _select(node, query, *name):
             return row
     return {}
 
 
-async def _read_keyspace(node: Node, keyspace: str) -> Row:
+async def _read_keyspace(node: Node, keyspace: str) -> SystemRow:
     query = "SELECT * FROM system_schema.keyspaces"
     found = await _select(node, f"{query} WHERE keyspace_name = ?", keyspace)
     if not found:
@@ -302,7 +272,7 @@ async def _read_keyspace(node: Node, keyspace: str) -> Row:
     return found[0]
 
 
-async def _read_peers(node: Node) -> list[Row]:
+async def _read_peers(node: Node) -> list[SystemRow]:
     try:
         return await _select(node, "SELECT * FROM system.peers_v2")
     except ServerError as error:
@@ -311,31 +281,31 @@ async def _read_peers(node: Node) -> list[Row]:
     return await _select(node, "SELECT * FROM system.peers")  # Before 4.0, and other servers.
 
 
-def _host(row: Row, address: Address) -> Host:
+def _host(row: SystemRow, address: Address) -> Host:
     return Host(uuid.UUID(str(row["host_id"])), address, row["data_center"], row["rack"])
 
 
-def _address_of(peer: Row, contact: Address) -> Address:
+def _address_of(peer: SystemRow, contact: Address) -> Address:
     host = peer.get("native_address") or peer.get("rpc_address")
     if host in (None, "0.0.0.0", "::"):
         host = peer["peer"]
     return Address(host, peer.get("native_port") or contact.port)
 
 
-async def _select(node: Node, text: str, *names: str) -> list[Row]:
+async def _select(node: Node, text: str, *names: str) -> list[SystemRow]:
     return await _execute(node, await node.prepare(text), *names)
 
 
-async def _execute(node: Node, statement: Statement, *names: str) -> list[Row]:
+async def _execute(node: Node, statement: Statement, *names: str) -> list[SystemRow]:
     # The driver would sort a set, such as a node's tokens, one element at a time.
     columns = [
         (name, replace(kind, kind="list") if kind.kind == "set" else kind)
         for name, kind in statement.prepared.columns
     ]
     values = [name.encode() for name in names]
-    rows: list[Row] = []
+    rows: list[SystemRow] = []
     paging_state = None
-    for _ in range(_MOST_PAGES):
+    for _ in range(_MAX_PAGES):
         page = await node.read_system_page(statement, values, paging_state)
         rows += (
             {

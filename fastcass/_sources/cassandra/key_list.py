@@ -5,8 +5,7 @@ question for every slice, and `IN` does not keep token order.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -15,25 +14,26 @@ from fastcass._cql.conditions import Choice, choice_in, marker_count, relations
 from fastcass._cql.statements import quote, select
 from fastcass._plan.partitioners import Partitioner
 from fastcass._plan.ring import TokenRange
-from fastcass._sources.cassandra.client import Client, Query
+from fastcass._sources.cassandra.client import MAX_SEARCH_ROWS, Client, Query
 from fastcass.errors import ConfigError
 
-Key = tuple[bytes, ...]
+PartitionKey = tuple[bytes, ...]
 
 
 class KeyList(NamedTuple):
-    keys: list[Key]  # In token order.
+    keys: list[PartitionKey]  # In token order.
     partitioner: Partitioner
     other_relations: list[str]
     other_params: tuple[bytes, ...]
     can_grow: bool  # It holds only the keys that had rows when it was made.
 
-    def token_of(self, key: Key) -> int:
+    def token_of(self, key: PartitionKey) -> int:
         return self.partitioner.token_of(routing_key(key))
 
-    def within(self, tokens: TokenRange) -> Iterator[Key]:
+    def places(self, tokens: TokenRange) -> range:
+        """Return the indices in `keys` of those whose token lies in `tokens`."""
         first, stop = (bisect_right(self.keys, token, key=self.token_of) for token in tokens)
-        return map(self.keys.__getitem__, range(first, stop))
+        return range(first, stop)
 
 
 def fixes_partition_key(where: str, partition_key: Sequence[str]) -> bool:
@@ -89,7 +89,7 @@ async def _values(client: Client, choice: Choice, params: tuple[bytes, ...]) -> 
 
 async def _existing_keys(
     client: Client, key_relations: list[str], params: tuple[bytes, ...]
-) -> list[Key]:
+) -> list[PartitionKey]:
     """Ask the table itself which of the keys it holds."""
     names = [quote(name) for name in client.schema.partition_key]
     try:
@@ -97,8 +97,10 @@ async def _existing_keys(
     except ConfigError:  # Amazon Keyspaces has no DISTINCT.
         statement = await client.prepare(select(client.table, names, key_relations))
     query = Query(statement, params, client.topology.partitioner.ring, frozenset())
-    async with aclosing(client.rows([query])) as rows:
-        return sorted({tuple(cell or b"" for cell in row) async for row in rows})
+    rows = [
+        row async for page in client.pages([query], lambda: MAX_SEARCH_ROWS) for row in page.cells()
+    ]
+    return sorted({tuple(cell or b"" for cell in row) for row in rows})
 
 
 def routing_key(values: tuple[bytes, ...]) -> bytes:

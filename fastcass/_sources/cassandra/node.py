@@ -6,11 +6,14 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import methodcaller
 from typing import NamedTuple, TypeVar
 
 from fastcass._cql import messages, writes
 from fastcass._cql.frames import MAX_FRAME_BYTES, Reply, Request
-from fastcass._cql.messages import ErrorCode, Prepared, ResultRows, ServerError
+from fastcass._cql.messages import ErrorCode, Prepared, ServerError
+from fastcass._cql.page import Page
 from fastcass._native.pool import Pool
 from fastcass._sources.cassandra import refusals
 from fastcass._sources.cassandra.access import Access, Endpoint
@@ -24,8 +27,8 @@ T = TypeVar("T")
 _log = logging.getLogger("fastcass")
 
 # A page is large, so a second page on its connection waits for it. More would cost logins.
-_MOST_CONNECTIONS = 8
-_LONGEST_REST_SECONDS = 30
+_MAX_CONNECTIONS = 8
+_MAX_BACK_OFF_SECONDS = 30
 _SYSTEM_PAGE_ROWS = 100  # A peer's row holds its tokens, which may take several KB.
 _WHO = "SELECT host_id FROM system.local WHERE key = 'local'"
 
@@ -33,6 +36,15 @@ _WHO = "SELECT host_id FROM system.local WHERE key = 'local'"
 class Statement(NamedTuple):
     text: str
     prepared: Prepared  # Every page must have these columns, on whichever node.
+
+
+class Answer(NamedTuple):
+    """A page, and how it came."""
+
+    page: Page
+    node: "Node"
+    seconds: float  # From the request to the page's last byte.
+    seconds_arriving: float  # From its first byte to its last.
 
 
 @dataclass
@@ -70,19 +82,16 @@ class Node:
     ) -> None:
         self.endpoint = endpoint
         self.requests = 0
-        self.rests_until = 0.0
+        self.backs_off_until = 0.0
         self.opening_since = 0.0
         self.round_trip = math.inf  # Its quickest answer, in seconds.
         self.slowest = 0.0  # Its slowest answer of late.
-        self._host_id, self._access, self._settings, self._buffers = (
-            host_id,
-            access,
-            settings,
-            buffers,
-        )
+        self._host_id = host_id
+        self._settings = settings
+        self._connect = partial(connect, endpoint, access, settings, buffers)
         self._failures = 0
         self._is_lagging = False
-        self._slots = [_Slot() for _ in range(_MOST_CONNECTIONS)]
+        self._slots = [_Slot() for _ in range(_MAX_CONNECTIONS)]
         self._statement_ids: dict[str, bytes] = {}
         self._kept_statements: dict[str, Statement] = {}
         self._warned = False
@@ -103,19 +112,19 @@ class Node:
     def is_fit(self, now: float) -> bool:
         self._is_lagging = self._is_lagging and self.load > 0
         is_open = any(slot.is_open for slot in self._slots)
-        return is_open and now >= self.rests_until and not self._is_lagging
+        return is_open and now >= self.backs_off_until and not self._is_lagging
 
-    def rest(self, *, lagging: bool = False) -> None:
+    def back_off(self, *, lagging: bool = False) -> None:
         """Step back, for longer after each failure. If `lagging`, also until it has caught up."""
         now = time.monotonic()
         self._is_lagging |= lagging
-        if now >= self.rests_until:
-            self.rests_until = now + min(2.0**self._failures, _LONGEST_REST_SECONDS)
+        if now >= self.backs_off_until:
+            self.backs_off_until = now + min(2.0**self._failures, _MAX_BACK_OFF_SECONDS)
             self._failures = min(self._failures + 1, 10)
 
     def wake(self, now: float) -> asyncio.Task[Connection] | None:
         """Connect in the background if that is needed and due, so that no page waits on a guess."""
-        if now < self.rests_until or any(slot.is_open for slot in self._slots):
+        if now < self.backs_off_until or any(slot.is_open for slot in self._slots):
             return None
         return self._opening(self._slots[0])
 
@@ -139,10 +148,10 @@ class Node:
         consistency: str | None = None,
         max_bytes: int = MAX_FRAME_BYTES,
         before_preparing: Callable[["Node"], Awaitable[None]] | None = None,
-    ) -> ResultRows:
-        """One page. If the node has forgotten `statement`, `before_preparing` may object."""
-
-        async def attempt() -> ResultRows:
+    ) -> Answer:
+        """Ask for one page. If the node has forgotten `statement`, `before_preparing` may object."""
+        started, is_prepared_again = time.monotonic(), False
+        while True:
             request = messages.execute(
                 self._statement_ids.get(statement.text, statement.prepared.id),
                 values,
@@ -150,30 +159,35 @@ class Node:
                 page_rows,
                 paging_state,
             )
-            return messages.read_rows(await self._request(request, max_bytes), statement.prepared)
-
-        try:
-            rows = await attempt()
-        except ServerError as error:
-            if error.code != ErrorCode.UNPREPARED:
-                raise
+            reply: Reply = await self._exchange(methodcaller("send", request, max_bytes))
+            self._log_warnings(reply)
+            try:
+                page = messages.read_rows(reply, statement.prepared)
+                break
+            except ServerError as error:
+                if error.code != ErrorCode.UNPREPARED or is_prepared_again:
+                    raise
             if before_preparing:
                 await before_preparing(self)
             await self._prepare_again(statement.text)
-            rows = await attempt()
-        if time.monotonic() >= self.rests_until:
+            is_prepared_again = True
+        now = time.monotonic()
+        if now >= self.backs_off_until:
             self._failures = 0
-        return rows
+        return Answer(page, self, now - started, reply.seconds_arriving)
 
     async def read_system_page(
         self, statement: Statement, values: Sequence[bytes], paging_state: bytes | None
-    ) -> ResultRows:
+    ) -> Page:
         """One page of a table that this node keeps for itself."""
-        return await self._within_guardrails(
-            lambda page_rows, consistency: self.execute(
-                statement, values, page_rows, paging_state, consistency=consistency
+
+        async def read(page_rows: int, level: str) -> Page:
+            answer = await self.execute(
+                statement, values, page_rows, paging_state, consistency=level
             )
-        )
+            return answer.page
+
+        return await self._within_guardrails(read)
 
     async def prepared_once(self, text: str) -> Statement:
         """As `prepare`, but without a request after the first time."""
@@ -199,7 +213,7 @@ class Node:
                 refused[place] = error
                 if error.code == ErrorCode.UNPREPARED:
                     self._statement_ids.pop(statement.text, None)
-        if not refused and time.monotonic() >= self.rests_until:
+        if not refused and time.monotonic() >= self.backs_off_until:
             self._failures = 0
         return refused
 
@@ -232,8 +246,8 @@ class Node:
                 f"{error.message}. Make a new loader, with the columns that it has now."
             ) from None
 
-    async def _request(self, request: Request, max_bytes: int = MAX_FRAME_BYTES) -> Reply:
-        reply = await self._exchange(lambda connection: connection.send(request, max_bytes))
+    async def _request(self, request: Request) -> Reply:
+        reply = await self._exchange(lambda connection: connection.send(request))
         self._log_warnings(reply)
         return reply
 
@@ -283,7 +297,7 @@ class Node:
         return slot.opening
 
     async def _open(self, slot: _Slot) -> Connection:
-        connection = await connect(self.endpoint, self._access, self._settings, self._buffers)
+        connection = await self._connect()
         try:
             if self._host_id:
                 await self._check_host_id(connection)
@@ -296,7 +310,7 @@ class Node:
     async def _check_host_id(self, connection: Connection) -> None:
         who = messages.read_prepared(await connection.send(messages.prepare(_WHO)))
 
-        async def read(page_rows: int, consistency: str) -> ResultRows:
+        async def read(page_rows: int, consistency: str) -> Page:
             request = messages.execute(who.id, [], consistency, page_rows, None)
             return messages.read_rows(await connection.send(request), who)
 
@@ -307,4 +321,4 @@ class Node:
         if not task.cancelled() and (error := task.exception()):
             level = logging.INFO if self._failures or not self._host_id else logging.WARNING
             _log.log(level, "Reading around %s for now: %s", self.endpoint, describe(error))
-            self.rest()
+            self.back_off()

@@ -6,17 +6,21 @@ Nothing in Cassandra protects it from a scan, whose requests are tiny and whose 
 import asyncio
 import math
 import time
+from copy import copy
 from typing import NamedTuple
 
 from fastcass._cql.frames import MAX_FRAME_BYTES
+from fastcass._cql.page import Page
 from fastcass._spec.settings import Settings
+from fastcass._util.metrics import Traffic
 
 _PAGE_BYTES = 4 << 20
+_GUESSED_ROW_BYTES = 1024.0
 _PAGES_IN_QUEUE = 8  # However small the queue, it holds this many.
-_FIRST_ROWS, _MOST_ROWS = 1024, 1 << 17
+_FIRST_ROWS, _MAX_ROWS = 1024, 1 << 17
 _PAGE_SECONDS = 1.0  # Of the server's time, and far from its timeout of 10.
 
-_AT_EACH_NODE, _MOST_AT_NODES, _MOST_IN_FLIGHT = 4, 32, 64
+_AT_EACH_NODE, _MAX_AT_NODES, _MAX_IN_FLIGHT = 4, 32, 64
 
 _PACED_PAGE_SECONDS = 0.05  # Under a rate cap, pages are this small a part of it.
 
@@ -35,15 +39,16 @@ class PageBounds(NamedTuple):
         room = settings.queue_bytes // _PAGES_IN_QUEUE
         target_bytes = int(min(settings.page_bytes or _PAGE_BYTES, room, paced_bytes))
         max_bytes = max(min(settings.queue_bytes // 4, 4 * target_bytes), 1 << 20)
-        return cls(target_bytes, min(_MOST_ROWS, paced_rows), min(max_bytes, MAX_FRAME_BYTES))
+        return cls(target_bytes, min(_MAX_ROWS, paced_rows), min(max_bytes, MAX_FRAME_BYTES))
 
 
 class PageSize:
     """The protocol counts rows. Memory is spent in bytes, and the server's patience in seconds."""
 
-    def __init__(self, settings: Settings, row_bytes: int) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._bounds = PageBounds.of(settings)
-        self.row_bytes = float(row_bytes)
+        self.row_bytes = _GUESSED_ROW_BYTES
+        self._has_seen_rows = False
         # A narrow selection from fat rows is cheap to send and slow to read, so start small.
         self._timely_rows = math.inf if settings.page_bytes else float(_FIRST_ROWS)
 
@@ -60,11 +65,17 @@ class PageSize:
         """A larger reply is dropped, and asked for again with fewer rows."""
         return MAX_FRAME_BYTES if page_rows == 1 else self._bounds.max_bytes
 
+    def expect(self, row_bytes: float) -> None:
+        """Take the probe's figure for the size of a row, unless pages have shown it."""
+        if not self._has_seen_rows:
+            self.row_bytes = row_bytes
+
     def observe(self, row_count: int, size: int, server_seconds: float) -> None:
         if not row_count:
             return
         # Larger rows are believed at once and smaller ones by degrees, as a huge page costs more.
         seen = size / row_count
+        self._has_seen_rows = True
         self.row_bytes = max(seen, (3 * self.row_bytes + seen) / 4)
         if self._timely_rows < math.inf:
             timely = row_count * min(_PAGE_SECONDS / max(server_seconds, 1e-6), 4)
@@ -84,7 +95,7 @@ class Concurrency:
 
     def __init__(self, fixed: int | None, nodes: int) -> None:
         self._fixed = fixed
-        self._at_nodes = min(_AT_EACH_NODE * nodes, _MOST_AT_NODES)
+        self._at_nodes = min(_AT_EACH_NODE * nodes, _MAX_AT_NODES)
         self._seconds = self._server_seconds = 0.0  # Decaying sums.
         self._tolerated = math.inf
         self._cut_at = 0.0
@@ -95,7 +106,7 @@ class Concurrency:
             return self._fixed
         on_wire = self._seconds / self._server_seconds - 1 if self._server_seconds else 0
         wanted = self._at_nodes * (1 + 2 * on_wire)
-        return max(1, round(min(wanted, _MOST_IN_FLIGHT, self._tolerated)))
+        return max(1, round(min(wanted, _MAX_IN_FLIGHT, self._tolerated)))
 
     def observe(self, seconds: float, server_seconds: float) -> None:
         self._seconds = 0.9 * self._seconds + seconds
@@ -136,12 +147,27 @@ class RateCap:
 class Pace:
     """What a loader has learnt of its table's pages. It outlives an epoch."""
 
-    def __init__(self, settings: Settings, row_bytes: int, nodes: int) -> None:
-        self.page = PageSize(settings, row_bytes)
+    def __init__(self, settings: Settings, nodes: int) -> None:
+        self.page = PageSize(settings)
         self.concurrency = Concurrency(settings.concurrency, nodes)
-        self.cap = RateCap(settings)
+        self._cap = RateCap(settings)
+
+    def start_like(self, other: "Pace") -> None:
+        """Begin with the size of pages that `other` has reached."""
+        self.page = copy(other.page)
+
+    async def admit(self, page_rows: int, traffic: Traffic) -> float:
+        """Wait until the rate caps allow a page. Returns the seconds that it has paid for."""
+        if paid := self._cap.seconds_for(page_rows, page_rows * self.page.row_bytes):
+            started = time.monotonic()
+            await self._cap.admit(paid)
+            traffic.capped_seconds += time.monotonic() - started
+        return paid
+
+    def settle(self, paid: float, page: Page) -> None:
+        self._cap.settle(self._cap.seconds_for(page.row_count, len(page.data)) - paid)
 
     def observe(self, row_count: int, size: int, seconds: float, round_trip: float) -> None:
-        server_seconds = max(seconds - round_trip, seconds / _MOST_IN_FLIGHT)
+        server_seconds = max(seconds - round_trip, seconds / _MAX_IN_FLIGHT)
         self.page.observe(row_count, size, server_seconds)
         self.concurrency.observe(seconds, server_seconds)

@@ -19,10 +19,10 @@ import math
 from dataclasses import dataclass
 from itertools import islice
 
-from fastcass._cql.messages import ResultRows
+from fastcass._cql.page import Page
 from fastcass._cql.types import SCALARS
-from fastcass._sources.cassandra.catalog import Schema
 from fastcass._sources.cassandra.node import Statement
+from fastcass._spec.schema import Schema
 
 _SMALL_TYPES = SCALARS.keys() - {"ascii", "text", "blob"}
 _SMALL_CELL_BYTES = 12
@@ -76,7 +76,7 @@ class _RowSize:
     def selected_bytes(self) -> float:
         return self.peak_bytes * _HALVING_ROWS / (_HALVING_ROWS + self.rows_since_peak)
 
-    def observe(self, page: ResultRows) -> None:
+    def observe(self, page: Page) -> None:
         self.rows_since_peak += page.row_count
         if (mean := len(page.data) / page.row_count) > self.selected_bytes:
             self.peak_bytes, self.rows_since_peak = mean, 0
@@ -112,7 +112,7 @@ class PageLimit:
         selected = _names(statement) if statement else []
         return [name for name in self._incomplete if name not in selected]
 
-    def observe(self, statement: Statement, page: ResultRows) -> None:
+    def observe(self, statement: Statement, page: Page) -> None:
         if not page.row_count:
             return
         self._rows_read += page.row_count
@@ -139,7 +139,7 @@ class PageLimit:
             return _QUICK_GROWTH * self._rows_read
         return max(_SLOW_GROWTH * self._rows_read, 2) if self._rows_read else 1
 
-    def _sample(self, statement: Statement, page: ResultRows) -> None:
+    def _sample(self, statement: Statement, page: Page) -> None:
         wanted = [
             (index, self._incomplete[name])
             for index, name in enumerate(_names(statement))

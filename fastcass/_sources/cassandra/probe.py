@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
 
+from fastcass._cql.page import Row
 from fastcass._cql.statements import quote, token_of
 from fastcass._plan.ring import Arc
 from fastcass._plan.sizing import Density
-from fastcass._sources.cassandra.client import Client, Query, Row
+from fastcass._sources.cassandra.client import Client, Query
 from fastcass._sources.cassandra.retry import UnreadableError
 from fastcass.errors import ConfigError
 
@@ -23,9 +24,9 @@ _UNKNOWN = Density(partitions=1 << 16, rows_per_partition=1, row_bytes=1024)
 _LISTED_PARTITION_ROWS = 256
 _SIZED_ROWS = 8
 _PROBE_BYTES = 2 << 20
-_FEWEST_ROWS, _MOST_PARTITIONS, _MOST_ROWS = 16, 128, 8192
-_MOST_EVER = 1 << 42
-_MOST_ORDERED = 1 << 14  # Ordered keys crowd together, so their spacing says nothing of the ring.
+_MIN_ROWS, _MAX_PARTITIONS, _MAX_ROWS = 16, 128, 8192
+_MAX_UNIFORM = 1 << 42
+_MAX_ORDERED = 1 << 14  # Ordered keys crowd together, so their spacing says nothing of the ring.
 _UNSEEN_FACTOR = 64  # A partition that outlasts the probe is taken to be far larger.
 _OUTLIER_FACTOR = 4  # How much one partition or row must add to the size to count as an outlier.
 
@@ -65,21 +66,21 @@ async def _probe(client: Client, columns: Iterable[str]) -> Density:
         client.queries(statement, (), ring.growing_ranges()), _SIZED_ROWS
     )
     row_bytes = _mean_bytes(sized)
-    affordable = max(_FEWEST_ROWS, _PROBE_BYTES // row_bytes)
+    affordable = max(_MIN_ROWS, _PROBE_BYTES // row_bytes)
 
-    limit = min(affordable, _MOST_PARTITIONS)
+    limit = min(affordable, _MAX_PARTITIONS)
     firsts = await first_tokens(client, ring, limit) if sized else []
     partitions = Fraction(len(firsts))
     if len(firsts) == limit:
         covered = firsts[-1] - partitioner.ring.start
         partitions = Fraction((limit - 1) * ring.size, max(covered, 1))
         partitions = min(
-            partitions, Fraction(_MOST_EVER if partitioner.is_uniform else _MOST_ORDERED)
+            partitions, Fraction(_MAX_UNIFORM if partitioner.is_uniform else _MAX_ORDERED)
         )
 
     rows = typical_rows = Fraction(1)
     if client.schema.clustering_key and sized:
-        limit = min(affordable, _MOST_ROWS)
+        limit = min(affordable, _MAX_ROWS)
         tokens = await _tokens(client, ring, limit)
         rows = typical_rows = _rows_per_partition(tokens, limit)
         if len(tokens) == limit and 2 * max(Counter(tokens).values()) > limit:

@@ -61,3 +61,9 @@ def needs_select_masked(message: str) -> bool:
 def mixes_token_and_key(message: str) -> bool:
     """Whether ScyllaDB refused `token()` beside another restriction on the partition key."""
     return "both a normal relation and a token relation" in message
+
+
+def max_batch_rows(error: ServerError) -> int | None:
+    """Return the limit that Amazon Keyspaces names when it refuses a long batch."""
+    match = re.search(r"more than ([1-9]\d*) statements", error.message)
+    return int(match[1]) if match and error.code == ErrorCode.INVALID else None

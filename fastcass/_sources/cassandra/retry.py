@@ -1,15 +1,22 @@
 """Which failures are worth another attempt, how long to wait, and what to say on giving up."""
 
+import asyncio
 import errno
+import logging
 import random
 import time
+from collections.abc import Awaitable, Callable
 from enum import Flag, auto
+from typing import Generic, Protocol, TypeVar
 
 from fastcass._cql.frames import ReplyTooLargeError
 from fastcass._cql.messages import ErrorCode, ServerError
 from fastcass._sources.cassandra import refusals
 from fastcass._spec.settings import spellings
 from fastcass.errors import AuthenticationError, ClusterError, Error
+
+T = TypeVar("T")
+_log = logging.getLogger("fastcass")
 
 FAILURES = (ServerError, OSError, ReplyTooLargeError)
 Failure = ServerError | OSError | ReplyTooLargeError
@@ -22,9 +29,9 @@ MORE_DESCRIPTORS = (
 SHRINK_FACTOR = 4  # After a failure, a page has this many times fewer rows.
 
 _BUDGET_IN_TIMEOUTS = 3  # A minute by default, which lets a node restart.
-_FEWEST_ATTEMPTS = 3
-_PATIENT_ATTEMPTS = 9  # About four seconds.
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 2.0
+_MIN_ATTEMPTS = 3
+_ATTEMPTS_AT_ONE_ROW = 9  # About four seconds.
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.02, 2.0
 _jitter = random.Random()  # The module's generator is the user's, who may have seeded it.
 
 
@@ -43,13 +50,13 @@ class RequestLostError(ConnectionError):
 class Remedy(Flag):
     NONE = 0
     WAIT = auto()
-    REST_NODE = auto()
+    AVOID_NODE = auto()
     FEWER_ROWS = auto()
     FEWER_PAGES = auto()
-    PATIENCE = auto()  # Where fewer rows do not help, a few seconds may.
+    WAIT_AT_ONE_ROW = auto()  # Where fewer rows do not help, a few seconds may.
 
 
-_ELSEWHERE = Remedy.WAIT | Remedy.REST_NODE
+_ELSEWHERE = Remedy.WAIT | Remedy.AVOID_NODE
 _GENTLER = Remedy.WAIT | Remedy.FEWER_ROWS | Remedy.FEWER_PAGES
 _REMEDIES: dict[int, Remedy] = {
     ErrorCode.SERVER_ERROR: _ELSEWHERE | Remedy.FEWER_ROWS,  # It may have run out of memory.
@@ -58,9 +65,9 @@ _REMEDIES: dict[int, Remedy] = {
     ErrorCode.UNPREPARED: _ELSEWHERE,
     ErrorCode.OVERLOADED: Remedy.WAIT | Remedy.FEWER_PAGES,
     ErrorCode.READ_TIMEOUT: _GENTLER,
-    ErrorCode.READ_FAILURE: Remedy.FEWER_ROWS | Remedy.PATIENCE,  # Mostly tombstones.
+    ErrorCode.READ_FAILURE: Remedy.FEWER_ROWS | Remedy.WAIT_AT_ONE_ROW,  # Mostly tombstones.
     ErrorCode.WRITE_TIMEOUT: Remedy.WAIT | Remedy.FEWER_PAGES,
-    ErrorCode.WRITE_FAILURE: Remedy.FEWER_ROWS | Remedy.PATIENCE,
+    ErrorCode.WRITE_FAILURE: Remedy.FEWER_ROWS | Remedy.WAIT_AT_ONE_ROW,
 }
 
 
@@ -80,29 +87,65 @@ def remedy_for(failure: Failure) -> Remedy:
     return _REMEDIES.get(failure.code, Remedy.NONE)
 
 
-class Budget:
-    """The attempts that one request may take."""
+class _Node(Protocol):
+    @property
+    def endpoint(self) -> object: ...
 
-    def __init__(self, request_timeout: float) -> None:
-        self.failures = 0
-        self._waits = self._fruitless = 0
+    def back_off(self) -> None: ...
+
+
+N = TypeVar("N", bound=_Node)
+
+
+class Retries(Generic[N]):
+    """The attempts that one request may take. `task` completes the sentence "Could not ..."."""
+
+    def __init__(self, task: str, request_timeout: float, permission: str) -> None:
+        self.failed_node: N | None = None  # The node of the last attempt, if that failed.
+        self._task = task
+        self._permission = permission
+        self._failures = self._waits = self._fruitless = 0
         self._deadline = time.monotonic() + _BUDGET_IN_TIMEOUTS * request_timeout
+
+    async def run(
+        self, choose: Callable[[N | None], Awaitable[N]], send: Callable[[N], Awaitable[T]]
+    ) -> T:
+        """Send a request until it succeeds. `choose` is told the node that has just failed."""
+        while True:
+            node = await choose(self.failed_node)
+            try:
+                return await send(node)
+            except FAILURES as failure:
+                await self.wait(failure, node)
+
+    async def wait(self, failure: Failure, node: N, page_rows: int = 1) -> None:
+        """Wait until the next attempt is due, or raise if there is to be none."""
+        remedy = remedy_for(failure)
+        if (pause := self.pause(remedy, page_rows)) is None:
+            raise give_up(
+                self._task, node.endpoint, failure, self._failures, self._permission
+            ) from None
+        _log.info("Trying again to %s: %s: %s", self._task, node.endpoint, describe(failure))
+        self.failed_node = node
+        if Remedy.AVOID_NODE in remedy:
+            node.back_off()
+        await asyncio.sleep(pause)
 
     def pause(self, remedy: Remedy, page_rows: int) -> float | None:
         """Count a failure. The seconds to wait before the next attempt, or None to give up."""
-        self.failures += 1
-        if remedy & ~Remedy.PATIENCE == Remedy.FEWER_ROWS:
+        self._failures += 1
+        if remedy & ~Remedy.WAIT_AT_ONE_ROW == Remedy.FEWER_ROWS:
             if page_rows > 1:
                 return 0
             self._fruitless += 1
-            if self._fruitless == (_PATIENT_ATTEMPTS if Remedy.PATIENCE in remedy else 1):
+            if self._fruitless == (_ATTEMPTS_AT_ONE_ROW if Remedy.WAIT_AT_ONE_ROW in remedy else 1):
                 return None
         self._waits += 1
-        is_late = self._waits >= _FEWEST_ATTEMPTS and time.monotonic() >= self._deadline
+        is_late = self._waits >= _MIN_ATTEMPTS and time.monotonic() >= self._deadline
         if not remedy or is_late:
             return None
         longest = _FIRST_PAUSE_SECONDS * 2 ** min(self._waits - 1, 16)
-        return min(longest, _LONGEST_PAUSE_SECONDS) * _jitter.uniform(0.5, 1)
+        return min(longest, _MAX_PAUSE_SECONDS) * _jitter.uniform(0.5, 1)
 
 
 def fewer_rows(page_rows: int, failure: Failure) -> int:
@@ -124,9 +167,7 @@ def lacks_descriptors(failure: BaseException) -> bool:
     return isinstance(failure, OSError) and failure.errno in (errno.EMFILE, errno.ENFILE)
 
 
-def give_up(
-    task: str, node: object, failure: Failure, attempts: int, permission: str = "SELECT"
-) -> Error:
+def give_up(task: str, node: object, failure: Failure, attempts: int, permission: str) -> Error:
     tries = f" after {attempts} attempts, the last" if attempts > 1 else ""
     message = f"Could not {task}{tries} on {node}: {describe(failure)}."
     code = failure.code if isinstance(failure, ServerError) else None

@@ -1,7 +1,7 @@
 """Many paged queries at once, delivered in order through a queue that is bounded in bytes.
 
-A scan has two sides. `take` and `stop` are for the consumer's thread, and everything else runs on
-the loop. They share the outbox and two counters, each of which only one side writes.
+A scan has two sides. `pages` and `_stop` run on the consumer's thread, and everything else on the
+engine's. They share the outbox and two counters of bytes, each of which only one side writes.
 """
 
 import asyncio
@@ -9,192 +9,212 @@ import queue
 import sys
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
 
-from fastcass._cql.messages import ResultRows
+from fastcass._cql.page import EMPTY_PAGE, Origin, Page
+from fastcass._sources.base import ScanOptions
 from fastcass._sources.cassandra.client import Client, Query
+from fastcass._sources.cassandra.engine import FORKED, Engine
 from fastcass._sources.cassandra.pacing import Pace
-from fastcass._sources.cassandra.runner import FORKED, Runner
-from fastcass._util.metrics import Traffic
+from fastcass._util.lifetime import CLOSED, Lifetime
 from fastcass.errors import StoppedError
 
-Tag = TypeVar("Tag")
-
 _GROWTH = 4  # A loop would use up a small page long before one of full size had come.
-_NO_ROWS = ResultRows(memoryview(b""), 0, 1, None)
 
 
-class Read(NamedTuple, Generic[Tag]):
-    query: Query | None  # None gives one empty page, at once.
-    tag: Tag  # The caller's own. It comes back with each page.
-    paging_state: bytes | None = None
-    most_rows: int = sys.maxsize  # For this page. The next ones grow from it by steps.
+@dataclass(frozen=True)
+class PageRequest:
+    """The next page to ask of a query."""
 
-    def following(self, paging_state: bytes) -> "Read[Tag]":
-        return Read(self.query, self.tag, paging_state, min(self.most_rows * _GROWTH, sys.maxsize))
+    query: Query | None  # None gives one empty page, without a request.
+    origin: Origin
+    ends_slice: bool  # Whether the query is the last of its slice.
+    max_rows: int = sys.maxsize  # The pages after this one grow from it by steps.
 
-
-class Page(NamedTuple, Generic[Tag]):
-    read: Read[Tag]  # With the paging state that gives this very page.
-    rows: ResultRows
+    def following(self, paging_state: bytes) -> Self:
+        origin = self.origin._replace(paging_state=paging_state)
+        return replace(self, origin=origin, max_rows=min(self.max_rows * _GROWTH, sys.maxsize))
 
 
 @dataclass(eq=False)
-class _Stream(Generic[Tag]):
-    """One query in progress. Its pages wait here until all earlier queries are done."""
+class _RunningQuery:
+    """A query in progress. Its pages wait here until all earlier queries are done."""
 
-    next_read: Read[Tag] | None
+    next_request: PageRequest | None
     fetching: asyncio.Task[None] | None = None
-    arrived: list[Page[Tag] | Exception] = field(default_factory=list)
+    arrived: list[Page | Exception] = field(default_factory=list)
 
 
-class Scan(Generic[Tag]):
+class Scan:
+    """One pass over `requests`, which are the first pages of its queries."""
+
     def __init__(
         self,
-        runner: Runner,
+        engine: Engine,
         client: Client,
-        reads: Iterator[Read[Tag]],
         pace: Pace,
-        traffic: Traffic,
-        in_order: bool,
-        window_bytes: int,
+        requests: Iterator[PageRequest],
+        options: ScanOptions,
     ) -> None:
-        """The consumer may hold `window_bytes` of pages without taking room from the queue."""
-        self._runner, self._client, self._pace, self._traffic = runner, client, pace, traffic
-        self._reads: Iterator[Read[Tag]] | None = reads
-        self._in_order, self._window_bytes = in_order, window_bytes
-        self._limit = client.settings.queue_bytes
-        self._streams: deque[_Stream[Tag]] = deque()  # In plan order.
-        self._unfinished: list[_Stream[Tag]] = []
+        self._engine = engine
+        self._client = client
+        self._pace = pace
+        self._requests: Iterator[PageRequest] | None = requests
+        self._options = options
+        self._max_bytes = client.settings.queue_bytes
+        self._queries: deque[_RunningQuery] = deque()  # In the order of the plan.
+        self._unfinished: list[_RunningQuery] = []
         self._in_flight = 0
-        self._outbox: queue.SimpleQueue[Page[Tag] | Exception | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Page | Exception | None] = queue.SimpleQueue()
         self._stopped: StoppedError | None = None
         self._arrived_bytes = 0
         self._taken_bytes = 0
-        self._freed: deque[int] = deque()  # Sizes of pages that have died, on whichever thread.
+        self._freed: deque[int] = deque()  # The sizes of pages that have died, on any thread.
         self._freed_bytes = 0
         self._needs_room = False
-        runner.call(self._dispatch)
 
-    def take(self, timeout: float | None = None) -> Page[Tag] | None:
-        """The next page, or None after the last. A failure is raised where its page was due."""
-        if not self._runner.alive:
-            self.stop(FORKED)
+    def pages(self, lifetime: Lifetime) -> Generator[Page, None, None]:
+        """Start the scan, and yield its pages. A failure is raised where its page was due."""
+        meter, timeout = self._options.meter, self._options.timeout
+        self._engine.call(self._dispatch)
         try:
-            item = self._stopped or self._outbox.get(timeout=timeout)
+            with lifetime.interrupting(partial(self._stop, CLOSED)):
+                while True:
+                    if not self._engine.alive:
+                        self._stop(FORKED)
+                    with meter.waits.timing("pages"):
+                        item = self._stopped or self._outbox.get(timeout=timeout)
+                    if isinstance(item, Exception):
+                        raise item
+                    if item is None:
+                        return
+                    self._note_taken(item)
+                    yield item
         except queue.Empty:
             raise StoppedError(
                 f"No rows came within the timeout of {timeout:g} s{self._waiting_for()}. "
                 "Check that node, or raise timeout=."
             ) from None
-        if isinstance(item, Exception):
-            raise item
-        if item is not None:
-            self._traffic.takes += 1
-            self._traffic.queue_fills += (self._arrived_bytes - self._taken_bytes) / self._limit
-            self._taken_bytes += _footprint(item.rows)
-            if self._needs_room:
-                self._runner.call(self._dispatch)
-        return item
+        finally:
+            self._stop("The scan was stopped.")
 
-    def stop(self, reason: str = "The scan was stopped.") -> None:
-        """Safe on any thread, in a finalizer and more than once."""
+    def _note_taken(self, page: Page) -> None:
+        traffic = self._options.meter.traffic
+        traffic.takes += 1
+        traffic.queue_fills += (self._arrived_bytes - self._taken_bytes) / self._max_bytes
+        self._taken_bytes += _footprint(page)
+        if self._needs_room:
+            self._engine.call(self._dispatch)
+
+    def _stop(self, reason: str) -> None:
+        """End the scan. That is safe on any thread, in a finalizer and more than once."""
         self._stopped = self._stopped or StoppedError(reason)
         self._outbox.put(self._stopped)
-        self._runner.call(self._abandon)
+        self._engine.call(self._abandon)
 
     def _dispatch(self) -> None:
         """Start every fetch for which there is room, earliest in the plan first."""
         self._needs_room = True  # Set before the counters are read, so that no wake-up is lost.
         try:
-            waiting = (stream for stream in tuple(self._unfinished) if not stream.fetching)
+            waiting = (query for query in tuple(self._unfinished) if not query.fetching)
             while self._in_flight < self._pace.concurrency.limit and not self._stopped:
-                stream = next(waiting, None) or self._open_stream()
-                if stream is None:
+                query = next(waiting, None) or self._begin_query()
+                if query is None:
                     break
-                if not self._has_room(stream):
+                if not self._has_room(query):
                     return
                 self._in_flight += 1
-                stream.fetching = asyncio.create_task(self._fetch(stream))
+                query.fetching = asyncio.create_task(self._fetch(query))
         except Exception as error:
             self._outbox.put(error)
         self._needs_room = False
-        if self._reads is None and not self._streams:
+        if self._requests is None and not self._queries:
             self._outbox.put(None)
 
-    def _open_stream(self) -> _Stream[Tag] | None:
-        read = next(self._reads, None) if self._reads else None
-        if read is None:
-            self._reads = None
+    def _begin_query(self) -> _RunningQuery | None:
+        request = next(self._requests, None) if self._requests else None
+        if request is None:
+            self._requests = None
             return None
-        stream = _Stream(read)
-        self._streams.append(stream)
-        self._unfinished.append(stream)
-        return stream
+        query = _RunningQuery(request)
+        self._queries.append(query)
+        self._unfinished.append(query)
+        return query
 
-    def _has_room(self, stream: _Stream[Tag]) -> bool:
-        """Whether one more page fits. The query that the consumer needs next always gets one."""
-        is_first = stream is self._streams[0]
+    def _has_room(self, query: _RunningQuery) -> bool:
+        """Return whether one more page fits. The query that the consumer needs next gets one.
+
+        Otherwise later queries could fill the queue, and the scan would deadlock.
+        """
+        is_first = query is self._queries[0]
         if is_first and self._outbox.empty():
             return True
         while self._freed:
             self._freed_bytes += self._freed.popleft()
         # Pages that the consumer holds count too, but a batch larger than the queue must not
         # bring fetching to a halt.
-        held = self._taken_bytes - self._freed_bytes - self._window_bytes
-        held = min(max(held, 0), self._limit // 2)
+        held = self._taken_bytes - self._freed_bytes - self._options.held_bytes
+        held = min(max(held, 0), self._max_bytes // 2)
         queued = self._arrived_bytes - self._taken_bytes
         page = self._pace.page.expected_bytes * 5 // 4
         kept_for_first = 0 if is_first else 2 * page
-        return held + queued + (self._in_flight + 1) * page + kept_for_first <= self._limit
+        return held + queued + (self._in_flight + 1) * page + kept_for_first <= self._max_bytes
 
-    async def _fetch(self, stream: _Stream[Tag]) -> None:
-        read = stream.next_read
-        assert read is not None
+    async def _fetch(self, query: _RunningQuery) -> None:
+        request, traffic = query.next_request, self._options.meter.traffic
+        assert request is not None
         try:
-            rows = _NO_ROWS
-            if read.query:
-                rows = await self._client.fetch(
-                    read.query, read.most_rows, read.paging_state, self._traffic, self._pace
+            page = EMPTY_PAGE
+            if request.query:
+                page = await self._client.fetch(
+                    request.query,
+                    request.max_rows,
+                    request.origin.paging_state,
+                    traffic,
+                    self._pace,
                 )
         except Exception as error:
-            stream.arrived.append(error)
-            stream.next_read = self._reads = None
+            query.arrived.append(error)
+            query.next_request = self._requests = None
         else:
-            if size := _footprint(rows):
+            if size := _footprint(page):
                 self._arrived_bytes += size
-                weakref.finalize(rows.data.obj, self._freed.append, size).atexit = False
-            if rows.row_count or rows.paging_state is None:
-                stream.arrived.append(Page(read, rows))
-            more = rows.paging_state
-            stream.next_read = None if more is None else read.following(more)
+                weakref.finalize(page.data.obj, self._freed.append, size).atexit = False
+            more = page.paging_state
+            if page.row_count or more is None:
+                ends_slice = request.ends_slice and more is None
+                query.arrived.append(page._replace(origin=request.origin, ends_slice=ends_slice))
+            query.next_request = None if more is None else request.following(more)
         self._in_flight -= 1
-        stream.fetching = None
-        if stream.next_read is None:
-            self._unfinished.remove(stream)
-        self._publish(stream)
+        query.fetching = None
+        if query.next_request is None:
+            self._unfinished.remove(query)
+        self._publish(query)
         self._dispatch()
 
-    def _publish(self, stream: _Stream[Tag]) -> None:
-        while self._streams:
-            if self._in_order:
-                stream = self._streams[0]
-            for item in stream.arrived:
+    def _publish(self, query: _RunningQuery) -> None:
+        """Move the pages whose turn has come to the outbox."""
+        in_order = self._options.in_order
+        while self._queries:
+            if in_order:
+                query = self._queries[0]
+            for item in query.arrived:
                 self._outbox.put(item)
-            stream.arrived.clear()
-            if stream.next_read is None:
-                self._streams.remove(stream)
-            if stream.next_read is not None or not self._in_order:
+            query.arrived.clear()
+            if query.next_request is None:
+                self._queries.remove(query)
+            if query.next_request is not None or not in_order:
                 return
 
     def _abandon(self) -> None:
-        for stream in self._unfinished:
-            if stream.fetching:
-                stream.fetching.cancel()
-        self._reads = None
-        self._streams.clear()
+        for query in self._unfinished:
+            if query.fetching:
+                query.fetching.cancel()
+        self._requests = None
+        self._queries.clear()
         self._unfinished.clear()
         try:
             while True:
@@ -203,16 +223,13 @@ class Scan(Generic[Tag]):
             self._outbox.put(self._stopped)
 
     def _waiting_for(self) -> str:
-        for stream in tuple(self._unfinished):
-            if (read := stream.next_read) and read.query:
-                nodes = (
-                    ", ".join(sorted(str(host.address) for host in read.query.replicas))
-                    or "any node"
-                )
-                return f", while reading tokens {read.query.tokens} from {nodes}"
+        for running in tuple(self._unfinished):
+            if (request := running.next_request) and (query := request.query):
+                nodes = ", ".join(sorted(str(host.address) for host in query.replicas))
+                return f", while reading tokens {query.tokens} from {nodes or 'any node'}"
         return ""
 
 
-def _footprint(rows: ResultRows) -> int:
-    """The size of the pooled block under a page, plus a little for the objects around it."""
-    return memoryview(rows.data.obj).nbytes + 1024 if rows.row_count else 0
+def _footprint(page: Page) -> int:
+    """Return the size of the pooled block under a page, plus a little for the objects around it."""
+    return memoryview(page.data.obj).nbytes + 1024 if page.row_count else 0

@@ -1,222 +1,186 @@
-"""One table, opened: the engine's connections, the prepared scan and the layout of a batch."""
+"""A table on a Cassandra cluster, as a source of pages.
 
-import threading
-import warnings
-import weakref
-from collections.abc import Callable, Generator, Iterator, Sequence
+This is where the consumer's thread hands work to the engine's. Everything that it calls in this
+package, apart from building queries, runs on the engine's thread.
+"""
+
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import aclosing, contextmanager
-from fractions import Fraction
+from dataclasses import replace
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
 
-from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.page import Origin, Page, Row
 from fastcass._cql.statements import TableName
-from fastcass._cql.values import decode_value
-from fastcass._decode.faults import CellError, Fault
-from fastcass._decode.projection import Planner
-from fastcass._pipeline.diagnosis import timed
-from fastcass._pipeline.stats import Meter
+from fastcass._plan.epoch import Slice
 from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.runs import extent_of
-from fastcass._plan.shards import Cell, Sharding
+from fastcass._plan.shards import Region, Sharding
 from fastcass._plan.sizing import Density, slice_count
-from fastcass._sources.base import Findings
-from fastcass._sources.cache.key import describe, knows_role
-from fastcass._sources.cache.store import Store
+from fastcass._sources import base
+from fastcass._sources.base import Names, ScanOptions
 from fastcass._sources.cassandra.client import Client
+from fastcass._sources.cassandra.contact import connect
+from fastcass._sources.cassandra.engine import Engine
+from fastcass._sources.cassandra.estimate import Estimator
+from fastcass._sources.cassandra.fetcher import Found, KeyFetcher, RowKey
 from fastcass._sources.cassandra.pacing import Pace
-from fastcass._sources.cassandra.queries import Selection
-from fastcass._sources.cassandra.runner import Runner
-from fastcass._sources.cassandra.scan import Page, Read, Scan
+from fastcass._sources.cassandra.probe import probe, probe_keys
+from fastcass._sources.cassandra.queries import QueryBuilder, Statements
+from fastcass._sources.cassandra.scan import PageRequest, Scan
+from fastcass._sources.profile import TableProfile
 from fastcass._spec.settings import Settings
-from fastcass.errors import DataError, Error
+from fastcass._spec.table import TableSpec
+from fastcass._util.lifetime import Lifetime
+from fastcass.errors import Error
 
-if TYPE_CHECKING:
-    from fastcass._table import Table
-
-
-CLOSED = "The loader was closed before this epoch had ended."
-
-_FEW_PARTITIONS = 20  # A split of fewer is typically a quarter larger or smaller than its share.
-_FEWEST_SEARCH_SLICES = 4
+_MIN_SEARCH_SLICES = 4
 
 
-class Source:
-    """Belongs to the process that opened it, and closes when it is collected or Python exits."""
+def open_cassandra(
+    table: TableSpec, sharding: Sharding, settings: Settings, lifetime: Lifetime
+) -> "CassandraSource":
+    """Connect, and learn the table's schema and the ring. It reads no rows."""
+    engine, contact = connect(TableName.parse(table.name), settings, lifetime)
+    client = engine.run(Client.open(contact))
+    builder = engine.run(QueryBuilder.open(client, table, sharding))
+    ring = Arc((client.topology.partitioner.ring,))
+    info = base.TableInfo(
+        name=client.table,
+        schema=client.schema,
+        cluster_name=client.topology.cluster_name,
+        ring=ring,
+        arc=reduce(lambda arc, split: split.of(arc), table._splits, ring),
+        params=builder.params,
+        bounds=builder.bounds,
+    )
+    return CassandraSource(info, engine, client, builder, lifetime)
+
+
+class CassandraSource:
+    """The `TableSource` of a live cluster. It can also look rows up by their keys."""
 
     def __init__(
         self,
-        table: "Table",
-        sharding: Sharding,
-        settings: Settings,
-        planner: Planner,
-        cache_folder: str | None = None,
-        findings: Findings | None = None,
+        info: base.TableInfo,
+        engine: Engine,
+        client: Client,
+        builder: QueryBuilder,
+        lifetime: Lifetime,
     ) -> None:
-        self.table, self.settings, self._planner = table, settings, planner
-        self._sharding, self._cache_folder = sharding, cache_folder
-        self.findings = findings or Findings()
-        self.cache: Store | None = None
-        self.client = Client(TableName.parse(table.name), settings)
-        self.selection = Selection(self.client, table, sharding)
-        self.runner = Runner(at_close=self.client.close)
-        self._stops: set[Callable[[], None]] = set()
-        self.close = weakref.finalize(self, _close, self.runner, self._stops)
-        self._opening = threading.Lock()
-        self._is_open = False
+        self.info = info
+        self.engine = engine
+        self.client = client
+        self.pace = Pace(client.settings, len(client.topology.hosts))
+        self._builder = builder
+        self._lifetime = lifetime
+        self._statements: dict[Names, Statements] = {}
+        self._fetcher = KeyFetcher(client, self.pace)
 
-    def open(self) -> None:
-        with self._opening:
-            try:
-                if not self._is_open:
-                    self.runner.run(self._open())
-                    self._warn_of_a_coarse_split()
-            except BaseException:
-                self.close()
-                raise
-            self._is_open = True
+    def describe(self, names: Names) -> base.Description:
+        prepared = self._prepared(names).unbounded.prepared
+        return base.Description(prepared.columns, prepared.raw_columns)
 
-    @property
-    def alive(self) -> bool:
-        return self.runner.alive
+    def probe(self, names: Names) -> Density:
+        return self.engine.run(self._probe(names))
 
-    @property
-    def is_outdated(self) -> bool:
-        """Whether the cache has been refreshed or has expired, so that the table is probed anew."""
-        return self.cache is not None and self.cache.findings() != self.findings.dump()
+    def first_value(self, name: str, density: Density, *, skip_nulls: bool) -> bytes | None:
+        return self.engine.run(self._first_value(name, density, skip_nulls))
 
-    @property
-    def density(self) -> Density:
-        """It changes when a check finds that the table has grown or shrunk."""
-        assert self.findings.density is not None
-        return self.findings.density
+    def first_rows(self, names: Names, arc: Arc, count: int) -> list[Row]:
+        """Return the first `count` rows in `arc` that the table's filter lets through."""
+        queries = self.engine.run(self._builder.over(names, arc.ranges))
+        return self.engine.run(self.client.first_rows(queries, count))
 
-    def start_check(self, *, probe_again: bool) -> Future[bool]:
-        """Check in the background whether the table can still be read as it was opened.
+    def estimate(
+        self, names: Names, density: Density, deciding: Names, kept: Callable[[Page], int]
+    ) -> base.Estimate:
+        estimator = Estimator(self.client, self._builder, self.info, density)
+        return self.engine.run(estimator.estimate(names, deciding, kept))
 
-        With `probe_again`, `density` is brought up to date as well.
-        """
-        return self.runner.submit(self._check(probe_again))
+    def pages(self, slices: base.Slices, options: ScanOptions) -> Generator[Page, None, None]:
+        return self.scan(self.requests(slices(), options), options)
 
-    def pages(
-        self,
-        reads: Iterator[Read[Any]],
-        meter: Meter,
-        *,
-        in_order: bool,
-        timeout: float | None,
-        window_bytes: int,
-    ) -> Generator[Page[Any], None, None]:
-        traffic = meter.traffic
-        scan = Scan(self.runner, self.client, reads, self.pace, traffic, in_order, window_bytes)
+    def requests(self, slices: Iterable[Slice], options: ScanOptions) -> Iterator[PageRequest]:
+        """Return the first page of each query that the slices take. They are made lazily."""
+        statements = self._prepared(options.names)
+        return _requests(self._builder, statements, slices, options.first_page_rows)
+
+    def scan(
+        self, requests: Iterator[PageRequest], options: ScanOptions
+    ) -> Generator[Page, None, None]:
+        return Scan(self.engine, self.client, self.pace, requests, options).pages(self._lifetime)
+
+    def start_lookup(self, names: Names, keys: Sequence[RowKey]) -> Future[list[Found]]:
+        """Begin to fetch the rows with these primary keys. Wait for them with `engine.wait`."""
+        return self.engine.submit(self._fetcher.fetch(names, keys))
+
+    def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
+        names = (*self.info.schema.primary_key, name)
         try:
-            with self.at_close(partial(scan.stop, CLOSED)):
-                yield from timed(iter(partial(scan.take, timeout), None), meter.waits, "pages")
-        finally:
-            scan.stop()
+            queries = self.engine.run(self._builder.over(names, [tokens]))
+            row = self.engine.run(self.client.find_row(queries, lambda row: row[-1] == cell))
+            return base.describe_key(self.describe(names).specs, row[:-1]) if row else None
+        except (Error, ValueError):  # The latter is for a varint that is too long to print.
+            return None
 
-    @contextmanager
-    def at_close(self, stop: Callable[[], None]) -> Iterator[None]:
-        """Call `stop` if the source is closed, from any thread, before the block ends."""
-        self._stops.add(stop)
-        try:
-            if not self.close.alive:  # It was closed before `stop` was known.
-                stop()
-            yield
-        finally:
-            self._stops.discard(stop)
+    def start_check(self, names: Names, profile: TableProfile, *, probe: bool) -> base.Check:
+        return partial(self.engine.wait, self.engine.submit(self._check(names, profile, probe)))
 
-    def explain(self, error: CellError) -> DataError:
-        """Scans do not carry keys, so the row's key is looked up only now."""
-        fault = Fault(error, self.layout, self.selection.statement.prepared.columns)
-        tokens = fault.origin.tokens
-        try:
-            key = self.runner.run(self._find_key(tokens, fault.column.name, fault.cell))
-        except (Error, ValueError):  # The latter for a varint too long to print.
-            key = None
-        row = f"the row with {key}" if key else f"a row with a token in {tokens}"
-        return fault.error(f"{row} of {self.client.table}")
+    def _prepared(self, names: Names) -> Statements:
+        """They are kept, so that a warm cache's epoch needs neither the engine nor the cluster."""
+        if names not in self._statements:
+            self._statements[names] = self.engine.run(self._builder.prepare(names))
+        return self._statements[names]
 
-    async def _open(self) -> None:
-        client = self.client
-        await client.start()
-        self.ring = Arc((client.topology.partitioner.ring,))
-        self.arc = reduce(lambda arc, split: split.of(arc), self.table._splits, self.ring)
-        plan = self._planner(self.table.columns, self.table.nulls, client.schema, client.table)
-        self.plan = plan
-        self.column_count = len(plan.names)
-        await self.selection.open(plan.names)
-        specs = self.selection.statement.prepared.columns
-        if self._cache_folder and knows_role(self.settings):
-            key, about = describe(self.table, self._sharding, client, self.selection, plan)
-            self.cache = Store(self._cache_folder, key, about, self.settings)
-            if stored := self.cache.findings():
-                self.findings = Findings.load(stored)
-        self.findings.density = self.findings.density or await self.selection.probe()
-        self.layout = await plan.layout(specs, self._first_value)
-        self.pace = Pace(self.settings, self.density.row_bytes, len(client.topology.hosts))
+    async def _probe(self, names: Names) -> Density:
+        if (count := self._builder.listed_keys(self.info.ring)) is None:
+            density = await probe(self.client, names)
+        else:
+            queries = await self._builder.over(names, self.info.ring.ranges)
+            density = await probe_keys(self.client, queries, count)
+        self.pace.page.expect(density.row_bytes)
+        return density
 
-    async def _check(self, probe_again: bool) -> bool:
-        if not await self.client.table_is_unchanged() or await self.selection.has_other_keys():
-            return False
-        if self.cache:  # Its rows are a copy, and the findings that go with them are stored.
-            return True
-        for (name, skip_nulls), cell in self.findings.first_values.items():
-            if cell is None and await self._read_first_value(name, skip_nulls) is not None:
-                return False
-        if probe_again:
-            self.findings.density = await self.selection.probe()
-        return True
-
-    def _warn_of_a_coarse_split(self) -> None:
-        partitions = self.density.partitions
-        own = Fraction(partitions * self.arc.size, self.ring.size)
-        if 0 < self.arc.size < self.ring.size and own < _FEW_PARTITIONS:
-            warnings.warn(
-                f"This split of {self.table.name} rests on few partitions: it expects "
-                f"{float(own):.1f} of about {partitions:,}. A split keeps each partition whole, so "
-                "it may be empty, or far from its share of the rows. Use a table with more "
-                "partitions: fastcass.write makes one for each row if key= is a column of "
-                "unique values.",
-                stacklevel=1,
-            )
-
-    async def _first_value(self, name: str, skip_nulls: bool) -> bytes | None:
-        known = self.findings.first_values
-        if (name, skip_nulls) not in known:
-            known[name, skip_nulls] = await self._read_first_value(name, skip_nulls)
-        return known[name, skip_nulls]
-
-    async def _read_first_value(self, name: str, skip_nulls: bool) -> bytes | None:
-        """From the whole ring, so that all ranks and splits agree on it."""
+    async def _first_value(self, name: str, density: Density, skip_nulls: bool) -> bytes | None:
         # A filter that matches little makes the server read all of each request's range.
-        extent = extent_of([Cell(0, 1, self.ring)], 1, self.ring.size, self.density.typical)
-        count = max(slice_count(extent, shuffle=False), _FEWEST_SEARCH_SLICES)
-        slices = (tokens for n in range(count) for tokens in self.ring.part(n, count).ranges)
-        queries = await self.selection.other_columns([name], slices)
-        async with aclosing(self.client.rows(queries)) as rows:
-            async for (cell,) in rows:
-                if cell is not None or not skip_nulls:
-                    return cell
-        return None
+        ring = self.info.ring
+        extent = extent_of([Region(0, 1, ring)], 1, ring.size, density.typical)
+        count = max(slice_count(extent, shuffle=False), _MIN_SEARCH_SLICES)
+        ranges = (tokens for n in range(count) for tokens in ring.part(n, count).ranges)
+        queries = await self._builder.over((name,), ranges)
+        row = await self.client.find_row(queries, lambda row: row != [None] or not skip_nulls)
+        return row[0] if row else None
 
-    async def _find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
-        names = [*self.client.schema.primary_key, name]
-        queries = await self.selection.other_columns(names, [tokens])
-        async with aclosing(self.client.rows(queries)) as rows:
-            async for *key, found in rows:
-                if found == cell:
-                    return describe_key(await self.selection.describe(names), key)
-        return None
+    async def _check(self, names: Names, profile: TableProfile, probe: bool) -> TableProfile | None:
+        if not await self.client.table_is_unchanged() or await self._builder.has_other_keys():
+            return None
+        for (name, skip_nulls), cell in profile.first_values.items():
+            if cell is None and await self._first_value(name, profile.density, skip_nulls):
+                return None
+        return replace(profile, density=await self._probe(names)) if probe else profile
 
 
-def describe_key(columns: Sequence[ColumnSpec], key: Sequence[bytes | None]) -> str:
-    parts = zip(columns, key, strict=False)
-    return ", ".join(f"{spec.name}={decode_value(spec.type, cell)!r}" for spec, cell in parts)
-
-
-def _close(runner: Runner, stops: set[Callable[[], None]]) -> None:
-    for stop in stops.copy():  # Copying is atomic, and other threads may be changing the set.
-        stop()
-    runner.close()
+def _requests(
+    builder: QueryBuilder, statements: Statements, slices: Iterable[Slice], max_rows: int
+) -> Iterator[PageRequest]:
+    """Only the very first page is limited to `max_rows`."""
+    for piece in slices:
+        queries = [
+            (Origin(query.tokens, number), query)
+            for number, region in enumerate(piece.own_regions())
+            for query in builder.within(statements, region)
+        ]
+        paging_state, skipped_rows = None, 0
+        if mark := piece.bookmark:
+            # If the ring has changed, the query is gone, and the slice is read from its start.
+            origins = [origin for origin, _ in queries]
+            if origins.count(marked := Origin((mark.start, mark.end), mark.region)) == 1:
+                del queries[: origins.index(marked)]
+                paging_state, skipped_rows = mark.paging_state, mark.row
+        if not queries:  # No listed key falls in this slice.
+            yield PageRequest(None, Origin(), ends_slice=True)
+        for turn, (origin, query) in enumerate(queries, start=1):
+            origin = Origin(origin.tokens, origin.region, paging_state, skipped_rows)
+            yield PageRequest(query, origin, turn == len(queries), max_rows)
+            paging_state, max_rows = None, sys.maxsize

@@ -11,7 +11,7 @@ from fastcass._plan.order import mix, permuted
 from fastcass._plan.partitioners import MURMUR3
 from fastcass._plan.ring import Arc
 from fastcass._plan.runs import Run, share_out
-from fastcass._plan.shards import Shard, cells_of, range_count
+from fastcass._plan.shards import Shard, range_count, regions_of
 from fastcass._plan.splits import Split, shares
 
 RING = Arc((MURMUR3.ring,))
@@ -36,21 +36,23 @@ def test_every_world_size_covers_each_row_once(kind, bounds, seed, workers):
         owned = [[] for _ in range(range_count(sharding))]
         for reader in range(world_size * workers):
             shard = Shard(0, world_size, 0, workers).of_reader(reader)
-            for cell in cells_of(shard, sharding, arc):
-                for values in range(cell.low, cell.high):
-                    owned[values] += cell.arc.ranges
+            for region in regions_of(shard, sharding, arc):
+                for values in range(region.low, region.high):
+                    owned[values] += region.arc.ranges
         assert all(joined(ranges) == joined(arc.ranges) for ranges in owned)
 
 
 def test_what_each_kind_gives_a_rank():
-    def cells(sharding, rank, world_size):
-        owned = cells_of(Shard(rank, world_size), sharding, RING)
-        return [(cell.low, cell.high, round(cell.arc.size / RING.size, 2)) for cell in owned]
+    def regions(sharding, rank, world_size):
+        owned = regions_of(Shard(rank, world_size), sharding, RING)
+        return [
+            (region.low, region.high, round(region.arc.size / RING.size, 2)) for region in owned
+        ]
 
-    assert cells(None, 1, 4) == [(0, 1, 0.25)]
-    assert cells(RangeShards("c", [1, 2, 3]), 1, 2) == [(2, 4, 1)]
-    assert cells(CompositeShards("c", [1]), 2, 4) == [(1, 2, 0.5)]
-    assert cells(CompositeShards("c", [1, 2]), 0, 2) == [(0, 1, 1), (1, 2, 0.5)]
+    assert regions(None, 1, 4) == [(0, 1, 0.25)]
+    assert regions(RangeShards("c", [1, 2, 3]), 1, 2) == [(2, 4, 1)]
+    assert regions(CompositeShards("c", [1]), 2, 4) == [(1, 2, 0.5)]
+    assert regions(CompositeShards("c", [1, 2]), 0, 2) == [(0, 1, 1), (1, 2, 0.5)]
 
 
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=6).filter(sum), st.integers(0, 2**64 - 1))

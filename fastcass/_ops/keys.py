@@ -6,6 +6,7 @@ can read arrays without that.
 
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +15,22 @@ from numpy.typing import NDArray
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass._cql.values import encode_values
+from fastcass._decode.arrays import ArrayFormat
+from fastcass._decode.base import FirstValue
 from fastcass._decode.fields import Selected, plan_output
-from fastcass._decode.layout import Layout, make_layout
-from fastcass._decode.projection import BatchPlan, FirstValue, TableSchema
-from fastcass._pipeline.stages import required_columns
-from fastcass._spec.columns import Column, Columns
-from fastcass._util.containers import Masked
+from fastcass._decode.projection import Projection
+from fastcass._ops.read import batches_of
+from fastcass._pipeline.opening import OpenRequest, TableHandle
+from fastcass._sources.base import Names
+from fastcass._sources.cassandra.fetcher import RowKey
+from fastcass._spec.columns import Column
+from fastcass._spec.settings import Settings
+from fastcass._spec.table import TableSpec
 from fastcass._util.progress import progress_bar
-from fastcass.errors import ConfigError
+from fastcass.errors import AuthenticationError, ConfigError
 
-Key = tuple[bytes, ...]
-
+_KEYS_IN_BATCH = 1 << 16
+_KEYS_COMPARED = 4096
 _INTEGERS = {"tinyint": ">i1", "smallint": ">i2", "int": ">i4", "bigint": ">i8"}
 
 
@@ -59,8 +65,8 @@ class Keys:
     def __len__(self) -> int:
         return self._columns[0].size
 
-    def take(self, indices: Iterable[Any]) -> list[Key]:
-        """Negative indices count from the end."""
+    def take(self, indices: Iterable[Any]) -> list[RowKey]:
+        """Return the keys at `indices`. Negative indices count from the end."""
         count, listed = len(self), indices if hasattr(indices, "__array__") else list(indices)
         places = np.asarray(listed)
         if places.size and (places.ndim != 1 or places.dtype.kind not in "iu"):
@@ -71,32 +77,15 @@ class Keys:
         return list(zip(*(column.take(places) for column in self._columns), strict=True))
 
 
-class KeyPlan(BatchPlan):
-    """Each batch holds the primary keys of the rows that a loader would deliver."""
-
-    def __init__(self, columns: Columns, nulls: str, schema: TableSchema, table: object) -> None:
-        super().__init__(columns, nulls, schema, table)
-        self._key = (*schema.partition_key, *schema.clustering_key)
-        self.names = list(dict.fromkeys([*(self.names if nulls == "skip" else ()), *self._key]))
-
-    async def layout(self, specs: Sequence[ColumnSpec], first_value: FirstValue) -> Layout:
-        as_bytes = (
-            Selected(self.names.index(name), ColumnSpec(name, CqlType("blob")))
-            for name in self._key
-        )
-        outputs = [plan_output(Column(c.spec.name, ragged=True), [c], "mask") for c in as_bytes]
-        layout = make_layout(outputs, list)
-        layout.required = required_columns(self, specs)
-        return layout
-
-
-def scanned_keys(batches: Iterable[list[Masked]], width: int, table: str) -> Keys:
-    """From the batches of a `KeyPlan`, whose keys have `width` columns."""
-    data = [bytearray() for _ in range(width)]
-    lengths = [[np.zeros(0, np.int64)] for _ in range(width)]
-    keyless = 0
-    with progress_bar(f"Keys of {table}") as bar:
-        for batch in batches:
+def scanned_keys(table: TableSpec, settings: Settings) -> Keys:
+    """Return the primary keys of the rows that a loader would deliver."""
+    request = OpenRequest(table, settings, _key_format, _key_columns)
+    with closing(TableHandle(request)) as handle, progress_bar(f"Keys of {table.name}") as bar:
+        opened = handle.open()
+        data = [bytearray() for _ in _key_columns(opened.projection)]
+        lengths = [[np.zeros(0, np.int64)] for _ in data]
+        keyless = 0
+        for batch in batches_of(opened, _KEYS_IN_BATCH):
             whole = batch[-1].valid
             keyless += len(whole) - int(whole.sum())
             for column, ((values, offsets), _) in enumerate(batch):
@@ -106,15 +95,18 @@ def scanned_keys(batches: Iterable[list[Masked]], width: int, table: str) -> Key
             bar.update(len(whole))
     if keyless:
         warnings.warn(
-            f"{keyless:,} partitions of {table} hold only static values. They have no whole "
+            f"{keyless:,} partitions of {table.name} hold only static values. They have no whole "
             "primary key, so they are not in the dataset.",
             stacklevel=4,
         )
     columns = zip(data, lengths, strict=True)
-    return Keys([Cells.of(np.frombuffer(d, np.uint8), np.concatenate(n)) for d, n in columns])
+    keys = Keys([Cells.of(np.frombuffer(d, np.uint8), np.concatenate(n)) for d, n in columns])
+    _refuse_masked(keys, table.name)
+    return keys
 
 
 def given_keys(keys: Any, specs: Sequence[ColumnSpec]) -> Keys:
+    """Encode the user's keys for the columns `specs`."""
     names = ", ".join(spec.name for spec in specs)
     if isinstance(keys, str | bytes | set | frozenset) or not isinstance(keys, Iterable):
         raise ConfigError(f"keys is a {type(keys).__name__}: give a list of values of ({names}).")
@@ -133,6 +125,20 @@ def given_keys(keys: Any, specs: Sequence[ColumnSpec]) -> Keys:
     )
 
 
+def _key_columns(projection: Projection) -> Names:
+    return projection.schema.primary_key
+
+
+def _key_format(projection: Projection, first_value: FirstValue) -> ArrayFormat:
+    """Each column of the key becomes its raw bytes, as `Masked(Ragged(...), valid)`."""
+    as_bytes = (
+        Selected(index, ColumnSpec(name, CqlType("blob")))
+        for index, name in enumerate(_key_columns(projection))
+    )
+    outputs = [plan_output(Column(c.spec.name, ragged=True), [c], "mask") for c in as_bytes]
+    return ArrayFormat(outputs, list)
+
+
 def _encoded(values: Any, spec: ColumnSpec) -> Cells:
     if (dtype := _INTEGERS.get(spec.type.kind)) and len(values):
         is_plain = isinstance(values, np.ndarray) or all(type(value) is int for value in values)
@@ -144,3 +150,13 @@ def _encoded(values: Any, spec: ColumnSpec) -> Cells:
     cells = encode_values(spec, values, "keys")
     lengths = np.fromiter(map(len, cells), np.int64, len(cells))
     return Cells.of(np.frombuffer(b"".join(cells), np.uint8), lengths)
+
+
+def _refuse_masked(keys: Keys, table: str) -> None:
+    """Primary keys differ, unless a mask hides them. Many indices would then give one row."""
+    first = keys.take(range(min(len(keys), _KEYS_COMPARED)))
+    if len(set(first)) < len(first):
+        raise AuthenticationError(
+            f"The key of {table} is masked for this role, so rows cannot be looked up by it. Grant "
+            "the role UNMASK on the table, or scan it with fastcass.torch.DataLoader(table)."
+        )

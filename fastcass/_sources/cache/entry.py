@@ -1,9 +1,9 @@
-"""The copies in a cache folder: what each says of itself, and making and removing them.
+"""The entries of a cache folder: what each says of itself, and making and removing them.
 
     fastcass-KEY-USER/copy.json
-    fastcass-KEY-USER/FILLING/*.piece
+    fastcass-KEY-USER/GENERATION/*.piece
 
-A refresh begins another filling. Rows that were fetched before it have nowhere to go, so they
+A refresh begins another generation. Rows that were fetched before it have nowhere to go, so they
 cannot turn up in the new one.
 """
 
@@ -21,40 +21,43 @@ from typing import Any, NamedTuple
 import xxhash
 
 from fastcass._sources.cache import FORMAT
-from fastcass._sources.cache.piece import UNFINISHED, AtomicFile, DamagedError
+from fastcass._sources.cache.piece import DamagedError
+from fastcass._util.atomic import UNFINISHED, AtomicFile
 from fastcass.errors import ConfigError
 
 _MANIFEST, _LOCK = "copy.json", "lock"
-_COPY = re.compile(r"fastcass-[0-9a-f]{32}-(\d+)")
-_FILLING = re.compile(r"[0-9a-f]{16}")
+_ENTRY = re.compile(r"fastcass-[0-9a-f]{32}-(\d+)")
+_GENERATION = re.compile(r"[0-9a-f]{16}")
 _OWN_FILE = re.compile(rf"([\d.of-]+\.piece|copy\.json)(\.\w+{re.escape(UNFINISHED)})?")
 _ABANDONED_SECONDS = 10  # A writer has locked its file long before this.
 
 
 class Manifest(NamedTuple):
-    filling: str
-    created: float  # In seconds since 1970. No row of the filling was fetched before.
-    about: dict[str, Any]  # For people.
-    findings: dict[str, Any]
+    """What `copy.json` holds."""
+
+    generation: str
+    created: float  # In seconds since 1970. No row of the generation was fetched before.
+    about: dict[str, Any]  # What `fastcass cache list` shows.
+    profile: dict[str, Any]  # A dumped `TableProfile`.
 
     @property
     def age(self) -> float:
         return max(time.time() - self.created, 0)
 
 
-class Copy:
+class CacheEntry:
     """The directory for one key."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @classmethod
-    def of(cls, folder: Path, key: object) -> "Copy":
+    def of(cls, folder: Path, key: object) -> "CacheEntry":
         digest = xxhash.xxh3_128_hexdigest(json.dumps(key, sort_keys=True).encode())
         return cls(folder / f"fastcass-{digest}-{os.getuid()}")
 
     def read(self) -> Manifest | None:
-        """None if there is none. Raises `DamagedError`."""
+        """Return the manifest, or None if there is none. Raises `DamagedError`."""
         try:
             self._check_owner()
             stored = json.loads((self.path / _MANIFEST).read_bytes())
@@ -74,22 +77,22 @@ class Copy:
                 f"{FORMAT}. Upgrade fastcass, or give cache= another folder."
             )
         return Manifest(
-            filling=content["filling"],
+            generation=content["filling"],
             created=content["created"],
             about=content["about"],
-            findings=content["findings"],
+            profile=content["findings"],
         )
 
-    def begin_filling(self, about: dict[str, Any], findings: dict[str, Any]) -> Manifest:
-        """In place of any earlier one. The caller holds `locked`."""
+    def begin_generation(self, about: dict[str, Any], profile: dict[str, Any]) -> Manifest:
+        """Replace any earlier generation with an empty one. The caller holds `locked`."""
         self.empty()
-        manifest = Manifest(secrets.token_hex(8), time.time(), about, findings)
-        (self.path / manifest.filling).mkdir(0o700)
+        manifest = Manifest(secrets.token_hex(8), time.time(), about, profile)
+        (self.path / manifest.generation).mkdir(0o700)
         content = {
-            "filling": manifest.filling,
+            "filling": manifest.generation,
             "created": manifest.created,
             "about": manifest.about,
-            "findings": manifest.findings,
+            "findings": manifest.profile,
         }
         stored = {"fastcass_cache_format": FORMAT, "copy": content}
         stored["checksum"] = _checksum(FORMAT, content)
@@ -100,7 +103,7 @@ class Copy:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps out others who would begin a filling. Makes the directory if it is missing."""
+        """Keep out others who would begin a generation. Makes the directory if it is missing."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self.path.mkdir(0o700, exist_ok=True)
         self._check_owner()
@@ -114,26 +117,26 @@ class Copy:
                     fcntl.flock(file, fcntl.LOCK_UN)
 
     def files(self) -> Iterator[os.DirEntry[str]]:
-        """Only those that fastcass makes."""
-        for directory in (self.path, *self._fillings()):
-            for entry in _entries(directory):
-                if _OWN_FILE.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
-                    yield entry
+        """Yield the files that fastcass has made here, and none of the user's."""
+        for directory in (self.path, *self._generations()):
+            for found in _listed(directory):
+                if _OWN_FILE.fullmatch(found.name) and found.is_file(follow_symlinks=False):
+                    yield found
 
     def size(self) -> int:
         size = 0
-        for entry in self.files():
+        for found in self.files():
             with suppress(FileNotFoundError):
-                size += entry.stat().st_size
+                size += found.stat().st_size
         return size
 
     def empty(self) -> None:
-        """Loaders that have a piece mapped keep it until they are done with it."""
-        for entry in self.files():
-            Path(entry).unlink(missing_ok=True)
-        for filling in self._fillings():
+        """Delete all pieces. A loader that has one mapped keeps it until it is done with it."""
+        for found in self.files():
+            Path(found).unlink(missing_ok=True)
+        for generation in self._generations():
             with suppress(OSError):  # It holds something of the user's.
-                filling.rmdir()
+                generation.rmdir()
 
     def remove(self) -> None:
         self.empty()
@@ -143,18 +146,18 @@ class Copy:
 
     def sweep(self) -> None:
         """Remove the unfinished files of processes that were killed."""
-        for entry in self.files():
-            if entry.name.endswith(UNFINISHED):
-                with suppress(OSError), Path(entry).open("r+b") as file:
-                    if time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS:
+        for found in self.files():
+            if found.name.endswith(UNFINISHED):
+                with suppress(OSError), Path(found).open("r+b") as file:
+                    if time.time() - found.stat().st_mtime > _ABANDONED_SECONDS:
                         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        Path(entry).unlink()
+                        Path(found).unlink()
 
-    def _fillings(self) -> list[Path]:
+    def _generations(self) -> list[Path]:
         return [
-            Path(entry)
-            for entry in _entries(self.path)
-            if _FILLING.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
+            Path(found)
+            for found in _listed(self.path)
+            if _GENERATION.fullmatch(found.name) and found.is_dir(follow_symlinks=False)
         ]
 
     def _check_owner(self) -> None:
@@ -165,18 +168,18 @@ class Copy:
             )
 
 
-def copies_in(folder: Path) -> list[Copy]:
-    """Those of this user."""
+def entries_in(folder: Path) -> list[CacheEntry]:
+    """Return the entries of `folder` that belong to this user."""
     return [
-        Copy(Path(entry))
-        for entry in _entries(folder)
-        if (match := _COPY.fullmatch(entry.name))
-        and entry.is_dir(follow_symlinks=False)
+        CacheEntry(Path(found))
+        for found in _listed(folder)
+        if (match := _ENTRY.fullmatch(found.name))
+        and found.is_dir(follow_symlinks=False)
         and int(match[1]) == os.getuid()
     ]
 
 
-def _entries(directory: Path) -> list[os.DirEntry[str]]:
+def _listed(directory: Path) -> list[os.DirEntry[str]]:
     try:
         return list(os.scandir(directory))
     except FileNotFoundError:

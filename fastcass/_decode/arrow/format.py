@@ -1,4 +1,4 @@
-"""What each entry of `columns` becomes in Arrow: how it is decoded, and how that is wrapped."""
+"""The format of Arrow batches: how each entry of `columns` is decoded, and how that is wrapped."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,15 +14,16 @@ from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass._cql.values import encode_value
 from fastcass._cql.wire import MalformedReplyError
+from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.arrow import arrays
 from fastcass._decode.arrow.cells import STRINGS, TIMES, RawCells, from_cells
-from fastcass._decode.faults import CellError
+from fastcass._decode.base import Decoded, FirstValue, Memory, Placement, Slab, Span, Take
+from fastcass._decode.faults import Fault
 from fastcass._decode.fields import Selected, plan_output, takes_shape_from_data
 from fastcass._decode.forms import UUIDS, refusal
-from fastcass._decode.layout import Decoded, Layout, Placement, Required, Span, Take, make_layout
 from fastcass._decode.outputs import ListOutput, Output, PairOutput, leaves
-from fastcass._decode.projection import BatchPlan, FirstValue
-from fastcass._pipeline.stages import required_columns
+from fastcass._decode.projection import Projection
+from fastcass._native.decoder import CellError
 from fastcass._spec.columns import UNSET, Column, Stack
 from fastcass._util.containers import Masked
 from fastcass.errors import ConfigError, DataError
@@ -40,56 +41,50 @@ class _Planned(NamedTuple):
     nullable: bool
 
 
-class ArrowPlan(BatchPlan):
+def arrow_format(projection: Projection, first_value: FirstValue) -> "ArrowFormat":
+    planned = []
+    for entry, columns in projection.entries:
+        if isinstance(entry, Column) and takes_shape_from_data(entry, columns[0].spec):
+            if entry.fill is UNSET or isinstance(entry.fill, tuple):
+                entry = replace(entry, ragged=True)
+                columns = [columns[0]._replace(empty_is_null=False)]
+            else:  # One number fills a row only if all rows have one length.
+                columns = [columns[0]._replace(first_value=first_value(columns[0].spec.name, True))]
+        planned.append(_plan_entry(entry, columns))
+    return ArrowFormat(_titles(projection), planned)
+
+
+def _titles(projection: Projection) -> list[str]:
+    own = ["_".join(column.spec.name for column in columns) for _, columns in projection.entries]
+    shaped = projection.build(own)
+    titles = list(map(str, shaped)) if isinstance(shaped, dict) else own
+    title, times = Counter(titles).most_common(1)[0]
+    if times > 1:
+        raise ConfigError(
+            f"{times} entries of columns= would be named {title!r}. Give columns= as a dict, "
+            "with a name for each."
+        )
+    return titles
+
+
+class ArrowFormat:
     """Its batches are record batches, and their schema does not depend on their rows."""
 
-    async def layout(self, specs: Sequence[ColumnSpec], first_value: FirstValue) -> Layout:
-        columns = {name: self.selected(i, name, specs[i]) for i, name in enumerate(self.names)}
-        planned = []
-        for entry, names in zip(self.entries, self.wanted, strict=True):
-            selected = [columns[name] for name in names]
-            if isinstance(entry, Column) and takes_shape_from_data(entry, selected[0].spec):
-                if entry.fill is UNSET or isinstance(entry.fill, tuple):
-                    entry = replace(entry, ragged=True)
-                    selected = [selected[0]._replace(empty_is_null=False)]
-                else:  # One number fills a row only if all rows have one length.
-                    first = await first_value(names[0], True)
-                    selected = [selected[0]._replace(first_value=first)]
-            planned.append(_plan_entry(entry, selected))
-        layout = _ArrowLayout(self._titles(), planned, required_columns(self, specs))
-        layout.in_partition_key = [names[0] in self.schema.partition_key for names in self.wanted]
-        return layout
-
-    def _titles(self) -> list[str]:
-        own = ["_".join(names) for names in self.wanted]
-        shaped = self.build(own)
-        titles = list(map(str, shaped)) if isinstance(shaped, dict) else own
-        title, times = Counter(titles).most_common(1)[0]
-        if times > 1:
-            raise ConfigError(
-                f"{times} entries of columns= would be named {title!r}. Give columns= as a dict, "
-                "with a name for each."
-            )
-        return titles
-
-
-class _ArrowLayout(Layout):
-    in_partition_key: list[bool]  # For each field.
-
-    def __init__(self, titles: list[str], planned: list[_Planned], required: Required) -> None:
-        outputs = [entry.output for entry in planned]
-        super().__init__(outputs, list, "mask")
-        self.required = required
-        self._planned, self._plain = planned, make_layout(outputs, list, "mask")
+    def __init__(self, titles: list[str], planned: list[_Planned]) -> None:
+        self._planned = planned
+        self._plain = ArrayFormat([entry.output for entry in planned], list, "mask")
         self._schema = pa.schema(
             pa.field(title, empty.type, entry.nullable, {CQL_TYPE: str(entry.source.spec.type)})
             for title, entry, empty in zip(titles, planned, self._arrays([], 0), strict=True)
         )
 
-    def decode(self, spans: list[Span], rows: int | None, take: Take, step: Any = None) -> Decoded:
-        """It decodes into memory from Arrow, since batches are kept and a pool gains nothing."""
+    def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
+        """It uses Arrow's memory and an empty slab: batches are kept, so a pool is no gain."""
         batch = pa.RecordBatch.from_arrays(self._arrays(spans, rows), schema=self._schema)
-        return Decoded(None, [batch], itemgetter(0), step, batch.nbytes)
+        return Decoded(take(0)[1], batch.nbytes, [batch], itemgetter(0))
+
+    def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault:
+        return self._plain.explain(error, columns)
 
     def _arrays(self, spans: list[Span], rows: int | None) -> list[Any]:
         parts = self._plain.decode(spans, rows, _allocate).batch(_view)
@@ -102,7 +97,7 @@ class _ArrowLayout(Layout):
         return wrapped
 
 
-def _plan_entry(entry: Column | Stack, columns: list[Selected]) -> _Planned:
+def _plan_entry(entry: Column | Stack, columns: Sequence[Selected]) -> _Planned:
     column, kind = columns[0], columns[0].spec.type.kind
     output = plan_output(entry, columns, "mask")
     if isinstance(output, ListOutput):
@@ -143,8 +138,8 @@ def _plan_cells(column: Selected, fill: Any) -> _Planned:
 
 
 def _first_unfit(entry: _Planned, spans: list[Span], error: Exception) -> Exception:
-    """Arrow does not say which row it refuses, so they are converted again in halves."""
-    alone = make_layout([entry.output], itemgetter(0), "mask")
+    """Find the row that Arrow refuses, which it does not name, by converting halves."""
+    alone = ArrayFormat([entry.output], itemgetter(0), "mask")
 
     def fits(span: Span) -> bool:
         try:
@@ -167,10 +162,10 @@ def _in_words(error: Exception) -> DataError:
     return DataError(f"Arrow cannot hold it ({str(reason).rstrip('.')}).")
 
 
-def _allocate(size: int) -> tuple[Any, Any]:
+def _allocate(size: int) -> tuple[Memory, Memory]:
     slab = np.frombuffer(pa.allocate_buffer(size), np.uint8)
     return slab, slab
 
 
-def _view(slab: Any, placement: Placement) -> Any:
-    return np.ndarray(placement.shape, placement.storage, slab, placement.offset)
+def _view(slab: Memory, placement: Placement) -> np.ndarray:
+    return placement.array_on(slab)

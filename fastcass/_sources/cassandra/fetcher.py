@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from fastcass._cql import wire
-from fastcass._cql.messages import ResultRows
+from fastcass._cql.page import Page
 from fastcass._cql.statements import quote, select
-from fastcass._ops.lookups.keys import Key
 from fastcass._plan.ring import TokenRange
 from fastcass._sources.cassandra.catalog import Host
 from fastcass._sources.cassandra.client import Client, Query
@@ -20,49 +19,47 @@ from fastcass._sources.cassandra.key_list import routing_key
 from fastcass._sources.cassandra.node import Statement
 from fastcass._sources.cassandra.pacing import Pace
 from fastcass._sources.cassandra.refusals import lists_too_many_keys
-from fastcass._util.metrics import Traffic
 from fastcass.errors import ClusterError
 
-Found = tuple[Key, ResultRows]  # A page, and all but the last column of its rows' keys.
+RowKey = tuple[bytes, ...]  # The cells of a primary key.
+Found = tuple[RowKey, Page]  # A page, and all but the last column of its rows' keys.
 
-_MOST_KEYS, _REPLY_BYTES = 64, 1 << 20
+_MAX_KEYS, _REPLY_BYTES = 64, 1 << 20
 _QUERIES_FOR_EACH_PAGE = 4  # A look-up is far less work than a scan's page.
 
 
-class Fetcher:
-    _statement: Statement
-
+class KeyFetcher:
     def __init__(self, client: Client, pace: Pace) -> None:
-        self._client, self._pace, self._traffic = client, pace, Traffic()
-        self._most_keys = _MOST_KEYS
+        self._client = client
+        self._pace = pace
+        self._max_keys = _MAX_KEYS
         self._turns = count()
         self._slots = asyncio.Semaphore(
             client.settings.concurrency or _QUERIES_FOR_EACH_PAGE * pace.concurrency.limit
         )
 
-    async def prepare(self, names: Sequence[str]) -> None:
+    async def fetch(self, names: Sequence[str], keys: Sequence[RowKey]) -> list[Found]:
+        """Return the rows that exist, each once, in no particular order."""
         *fixed, last = map(quote, self._client.schema.primary_key)
         conditions = [*(f"{name} = ?" for name in fixed), f"{last} IN ?"]
         # With a limit that fits the page, the server reads all keys at once and does not page.
         text = select(self._client.table, map(quote, names), conditions) + " LIMIT ?"
-        self._statement = await self._client.prepare(text)
-
-    async def fetch(self, keys: Sequence[Key]) -> list[Found]:
-        """The rows that exist, each once, in no particular order."""
-        tasks = [asyncio.ensure_future(self._fetch(*group)) for group in self._groups(keys)]
+        statement = await self._client.prepare(text)
+        groups = self._groups(keys)
+        tasks = [asyncio.ensure_future(self._fetch(statement, *group)) for group in groups]
         try:
             return [page for pages in await asyncio.gather(*tasks) for page in pages]
         finally:
             for task in tasks:
                 task.cancel()
 
-    def _groups(self, keys: Sequence[Key]) -> Iterator[tuple[list[Key], frozenset[Host]]]:
+    def _groups(self, keys: Sequence[RowKey]) -> Iterator[tuple[list[RowKey], frozenset[Host]]]:
         """Keys that one query can ask for, and the nodes that hold all of them."""
         hosts = self._client.topology.hosts
         turn = next(self._turns)  # Each batch prefers other nodes.
         preference = {host: (place + turn) % len(hosts) for place, host in enumerate(hosts)}
-        groups: dict[tuple[Key, int], list[Key]] = defaultdict(list)
-        shared: dict[tuple[Key, int], frozenset[Host]] = {}
+        groups: dict[tuple[RowKey, int], list[RowKey]] = defaultdict(list)
+        shared: dict[tuple[RowKey, int], frozenset[Host]] = {}
         everyone = frozenset(hosts)
         for key in dict.fromkeys(keys):
             if len(hosts) == 1:
@@ -73,38 +70,34 @@ class Fetcher:
             group = key[:-1], min(map(preference.__getitem__, replicas), default=-1)
             groups[group].append(key)
             shared[group] = shared.get(group, replicas) & replicas
-        size = max(1, min(self._most_keys, int(_REPLY_BYTES / self._pace.page.row_bytes)))
+        size = max(1, min(self._max_keys, int(_REPLY_BYTES / self._pace.page.row_bytes)))
         for group, members in groups.items():
             pieces = -(-len(members) // size)
             for piece in range(pieces):
                 yield members[piece::pieces], shared.get(group, everyone)
 
-    async def _fetch(self, keys: list[Key], replicas: frozenset[Host]) -> list[Found]:
+    async def _fetch(
+        self, statement: Statement, keys: list[RowKey], replicas: frozenset[Host]
+    ) -> list[Found]:
+        """Fetch one group, in halves if a guardrail finds its list too long."""
+        prefix, number, token = keys[0][:-1], wire.int32(len(keys)), self._token(keys[0])
+        listed = b"".join([number, *(wire.value(key[-1]) for key in keys)])
+        query = Query(statement, (*prefix, listed, number), TokenRange(token - 1, token), replicas)
+        found, missing = [], len(keys)
         try:
-            return await self._pages(keys, replicas)
+            async with self._slots:
+                async for page in self._client.pages([query], lambda: missing, self._pace):
+                    found.append((prefix, page))
+                    missing -= page.row_count
+            return found
         except ClusterError as error:
             if len(keys) == 1 or not lists_too_many_keys(str(error)):
                 raise
         half = len(keys) // 2
-        self._most_keys = min(self._most_keys, half)
-        return await self._fetch(keys[:half], replicas) + await self._fetch(keys[half:], replicas)
+        self._max_keys = min(self._max_keys, half)
+        first = await self._fetch(statement, keys[:half], replicas)
+        return first + await self._fetch(statement, keys[half:], replicas)
 
-    async def _pages(self, keys: list[Key], replicas: frozenset[Host]) -> list[Found]:
-        prefix, number, token = keys[0][:-1], wire.int32(len(keys)), self._token(keys[0])
-        listed = b"".join([number, *(wire.value(key[-1]) for key in keys)])
-        tokens = TokenRange(token - 1, token)
-        query = Query(self._statement, (*prefix, listed, number), tokens, replicas)
-        pages, left, paging_state = [], len(keys), None
-        async with self._slots:
-            while True:
-                page = await self._client.fetch(
-                    query, left, paging_state, self._traffic, self._pace
-                )
-                pages.append((prefix, page))
-                left -= page.row_count
-                if (paging_state := page.paging_state) is None or left <= 0:
-                    return pages
-
-    def _token(self, key: Key) -> int:
+    def _token(self, key: RowKey) -> int:
         partition = key[: len(self._client.schema.partition_key)]
         return self._client.topology.partitioner.token_of(routing_key(partition))

@@ -9,34 +9,34 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from fastcass._sources.cache.folder import Copy, copies_in
-from fastcass._sources.cache.piece import PieceWriter, StoredPage
+from fastcass._cql.page import Page
+from fastcass._sources.cache.entry import CacheEntry, entries_in
+from fastcass._sources.cache.piece import PieceFile
 
 _PAGES_WAITING = 8
 _FILE_OVERHEAD = 64  # More than a page adds to its piece beside its rows.
-_MOST_KEPT_FREE = 1 << 30  # Or a twentieth of the disk: the job's checkpoints need room too.
+_MAX_KEPT_FREE = 1 << 30  # Or a twentieth of the disk: the job's checkpoints need room too.
 _SHARES_OF_ROOM = 16  # Others may be filling as well, so it looks again after each share.
 
 
-class Filler:
-    """Pages arrive piece after piece. After its first failure, it drops them."""
+class PieceWriter:
+    """Takes the pages of one piece after another. After its first failure, it drops them."""
 
-    def __init__(self, directory: Path, most_bytes: int | None) -> None:
+    def __init__(self, directory: Path, max_bytes: int | None) -> None:
         self.failure: OSError | None = None
-        self._directory, self._most_bytes = directory, most_bytes
+        self._directory, self._max_bytes = directory, max_bytes
         self._allowance = 0.0
-        self._waiting: queue.Queue[tuple[str, StoredPage, bool] | None] = queue.Queue(
-            _PAGES_WAITING
-        )
+        self._waiting: queue.Queue[tuple[str, Page] | None] = queue.Queue(_PAGES_WAITING)
         self._thread: threading.Thread | None = None
         self._is_closed = False  # Nobody would empty the queue, so `add` would wait for ever.
 
-    def add(self, name: str, page: StoredPage, is_last: bool) -> None:
+    def add(self, name: str, page: Page) -> None:
+        """Add a page to the piece `name`, which is whole with the page that ends its slice."""
         if self._thread is None and not self._is_closed:
             self._thread = threading.Thread(target=self._serve, name="fastcass-cache", daemon=True)
             self._thread.start()
         if not self.failure and not self._is_closed:
-            self._waiting.put((name, page, is_last))
+            self._waiting.put((name, page))
 
     def close(self) -> None:
         """Wait for the pieces that are whole, and drop one that is not."""
@@ -50,38 +50,38 @@ class Filler:
             thread.join()
 
     def _serve(self) -> None:
-        writer = None
+        piece = None
         with suppress(OSError):
-            Copy(self._directory.parent).sweep()
-        for name, page, is_last in iter(self._waiting.get, None):
+            CacheEntry(self._directory.parent).sweep()
+        for name, page in iter(self._waiting.get, None):
             try:
                 if not self.failure:
                     self._take_room(len(page.data))
-                    writer = writer or PieceWriter(self._directory / name)
-                    writer.add(page)
-                    if is_last:
-                        writer.commit()
-                        writer = None
+                    piece = piece or PieceFile(self._directory / name)
+                    piece.add(page)
+                    if page.ends_slice:
+                        piece.commit()
+                        piece = None
             except OSError as error:
                 self.failure = error
-            if writer and self.failure:
-                writer.file.close()
-                writer = None
+            if piece and self.failure:
+                piece.file.close()
+                piece = None
             del page  # The scan counts it against the queue while it lives.
-        if writer:
-            writer.file.close()
+        if piece:
+            piece.file.close()
 
     def _take_room(self, size: int) -> None:
         size += _FILE_OVERHEAD
         if size > self._allowance:
             disk = shutil.disk_usage(self._directory)
-            free = disk.free - min(disk.total // 20, _MOST_KEPT_FREE)
+            free = disk.free - min(disk.total // 20, _MAX_KEPT_FREE)
             if size > free:
                 raise OSError(errno.ENOSPC, "the disk is nearly full")
             room = math.inf
-            if self._most_bytes:
-                used = sum(copy.size() for copy in copies_in(self._directory.parents[1]))
-                if size > (room := self._most_bytes - used):
+            if self._max_bytes:
+                used = sum(entry.size() for entry in entries_in(self._directory.parents[1]))
+                if size > (room := self._max_bytes - used):
                     raise OSError(errno.EDQUOT, "the folder has reached cache_max_bytes")
             self._allowance = min(free, room) / _SHARES_OF_ROOM
         self._allowance -= size

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, so that the caller may run a loop of its own or none."""
+"""The engine: an event loop on a thread of its own, so that users may run their own loop or none."""
 
 import asyncio
 import os
@@ -19,8 +19,8 @@ _JOIN_SECONDS = 5
 _CLOSED = "The loader was closed while it was in use."
 
 
-class Runner:
-    """After a fork it does nothing: the thread and the sockets are the parent's."""
+class Engine:
+    """Runs coroutines for other threads. In a forked child, which lacks its thread, it runs none."""
 
     def __init__(self, at_close: Callable[[], None]) -> None:
         # A forked child shares an epoll set with its parent, and could change it. poll has none.

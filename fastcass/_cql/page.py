@@ -1,0 +1,40 @@
+"""The page: the one form in which rows travel, whether from a server, a cache or a test."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fastcass._cql.wire import Reader
+
+Row = list[bytes | None]  # The raw cells of one row. None is a null.
+
+
+class Origin(NamedTuple):
+    """Where in its slice a page was read. Error messages and bookmarks are made from it."""
+
+    tokens: tuple[int, int] = (0, 0)  # The range `(start, end]` that its rows lie in.
+    region: int = 0  # Which of the shard's regions that range belongs to.
+    paging_state: bytes | None = None  # The one that asks for this very page.
+    skipped_rows: int = 0  # The rows at the start of the slice that a bookmark has passed over.
+
+
+class Page(NamedTuple):
+    """Rows in the CQL wire format: cell after cell, each an int32 length and that many bytes.
+
+    The lengths in `data` have not been checked yet.
+    """
+
+    data: memoryview
+    row_count: int
+    column_count: int
+    paging_state: bytes | None = None  # It asks for the next page of the same query, if any.
+    origin: Origin = Origin()
+    ends_slice: bool = False
+
+    def cells(self) -> Iterator[Row]:
+        """Yield each row's cells. This is the slow way, for samples and error messages."""
+        reader = Reader(self.data)
+        for _ in range(self.row_count):
+            yield [reader.value() for _ in range(self.column_count)]
+
+
+EMPTY_PAGE = Page(memoryview(b""), 0, 1)

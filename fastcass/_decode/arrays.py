@@ -1,0 +1,129 @@
+"""The format of loaders' batches: arrays that lie in one slab, and lists of Python values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+
+from fastcass._cql.messages import ColumnSpec
+from fastcass._decode.base import Decoded, FirstValue, Placement, Slab, Span, Take
+from fastcass._decode.faults import Fault
+from fastcass._decode.fields import plan_output, takes_shape_from_data
+from fastcass._decode.objects import python_values
+from fastcass._decode.outputs import (
+    ArrayOutput,
+    ListOutput,
+    Output,
+    PairOutput,
+    leaves,
+    storage_dtype,
+)
+from fastcass._decode.projection import Projection
+from fastcass._native.decoder import CellError, Decoder
+from fastcass._native.pool import ALIGNMENT
+from fastcass._spec.columns import UNSET, Batch, Builder
+from fastcass._spec.table import NullPolicy
+from fastcass._util.containers import Ragged
+from fastcass.errors import DataError
+
+# The size of a slab, the offset of each array, and the placement of each part. A list has none.
+_Layout = tuple[int, tuple[int, ...], Sequence[Placement | None]]
+
+
+def array_format(projection: Projection, first_value: FirstValue) -> "ArrayFormat":
+    outputs = []
+    for entry, columns in projection.entries:
+        if takes_shape_from_data(entry, columns[0].spec):
+            allows_nulls = entry.fill is not UNSET or projection.nulls != "raise"
+            first = first_value(columns[0].spec.name, allows_nulls)
+            columns = [columns[0]._replace(first_value=first)]
+        outputs.append(plan_output(entry, columns, projection.nulls))
+    return ArrayFormat(outputs, projection.build, projection.nulls)
+
+
+class ArrayFormat:
+    """`build` puts one value for each of `outputs` into the shape of the table's `columns`."""
+
+    def __init__(
+        self, outputs: Sequence[Output], build: Builder, nulls: NullPolicy = "raise"
+    ) -> None:
+        self._nulls = nulls
+        self._parts = parts = [part for output in outputs for part in leaves(output)]
+        self._build = self._build_sample = build
+        if len(parts) > len(outputs):
+            self._build = partial(_build_pairs, outputs, build, False)
+            self._build_sample = partial(_build_pairs, outputs, build, True)
+        self._arrays = [part for part in parts if isinstance(part, ArrayOutput)]
+        self._lists = [(i, part) for i, part in enumerate(parts) if isinstance(part, ListOutput)]
+        self.fields = sorted(
+            (
+                field._replace(array=index)
+                for index, output in enumerate(self._arrays)
+                for field in output.fields
+            ),
+            key=lambda field: field.column,
+        )
+        self._offset_arrays = [field.array for field in self.fields if field.role == "offsets"]
+        strides = [0 if array.is_ragged else array.row_bytes for array in self._arrays]
+        self._decoder = Decoder(self.fields, strides)
+        self._fixed_layout = lru_cache(maxsize=4)(partial(_lay_out, parts, {}))
+
+    def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
+        size, offsets, placements = (
+            self._ragged_layout(spans, rows) if self._offset_arrays else self._fixed_layout(rows)
+        )
+        try:
+            memory, slab = take(size)
+        except MemoryError:
+            raise DataError(
+                f"There is no memory for a batch of {size:,} bytes. Read fewer rows at a time, or "
+                "smaller columns."
+            ) from None
+        self._decoder.decode(spans, memory, offsets)
+        parts: list[object] = list(placements)
+        for index, output in self._lists:
+            values = python_values(spans, output)
+            parts[index] = values[0] if rows is None else values
+        return Decoded(slab, size, parts, self._build_sample if rows is None else self._build)
+
+    def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault:
+        return Fault(error, columns, self.fields, self._arrays, self._nulls)
+
+    def _ragged_layout(self, spans: list[Span], rows: int | None) -> _Layout:
+        """The size of ragged values is known only from the rows, so they are measured first."""
+        lengths = self._decoder.measure(spans)
+        lengths |= dict.fromkeys(self._offset_arrays, 2 if rows is None else rows + 1)
+        return _lay_out(self._parts, lengths, rows)
+
+
+def _lay_out(
+    outputs: Sequence[ArrayOutput | ListOutput], lengths: Mapping[int, int], rows: int | None
+) -> _Layout:
+    """Place the arrays one after another. `lengths` has each first axis that is not `rows`."""
+    end, offsets, parts = 0, list[int](), list[Placement | None]()
+    for output in outputs:
+        if isinstance(output, ListOutput):
+            parts.append(None)
+            continue
+        length = lengths.get(len(offsets), rows)
+        shape = output.shape if length is None else (length, *output.shape)
+        size = output.row_bytes * (1 if length is None else length)
+        parts.append(Placement(end, size, shape, output.dtype, storage_dtype(output.dtype)))
+        offsets.append(end)
+        end += size + -size % ALIGNMENT
+    return end, tuple(offsets), parts
+
+
+def _build_pairs(
+    outputs: Sequence[Output], build: Builder, is_sample: bool, parts: list[object]
+) -> Batch:
+    """Join the flat `parts` into `Ragged`, `Padded` and `Masked`, and `build` a batch of those."""
+    remaining = iter(parts)
+    return build([_paired(output, remaining, is_sample) for output in outputs])
+
+
+def _paired(output: Output, parts: Iterator[object], is_sample: bool) -> object:
+    if not isinstance(output, PairOutput):
+        return next(parts)
+    values, description = _paired(output.values, parts, is_sample), next(parts)
+    if is_sample and output.container is Ragged:
+        return values
+    return output.container(values, description)

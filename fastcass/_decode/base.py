@@ -1,0 +1,68 @@
+"""The seam between rows and batches: a format decodes rows into a slab.
+
+A slab is one block of memory that holds all arrays of a batch. A format knows the layout of the
+arrays, and `Slabs` know the kind of memory, so any format works with any framework.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastcass._cql.messages import ColumnSpec
+from fastcass._decode.faults import Fault
+from fastcass._native.decoder import CellError, Rows
+from fastcass._spec.columns import Batch, Builder
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from typing_extensions import Buffer
+
+Memory: TypeAlias = "Buffer | NDArray[np.uint8]"
+Slab = TypeVar("Slab")
+
+Span = tuple[Rows, int, int]  # Some rows, from a start up to a stop.
+
+# Given a size, returns memory that nobody else can see, and the slab by which it is known.
+Take = Callable[[int], tuple[Memory, Slab]]
+
+# Given a column's name and whether to pass over nulls, returns the table's first cell of it.
+FirstValue = Callable[[str, bool], bytes | None]
+
+
+class Placement(NamedTuple):
+    """Where one array of a batch lies, in bytes from the start of the slab."""
+
+    offset: int
+    size: int
+    shape: tuple[int, ...]
+    dtype: str  # A NumPy name, or "bfloat16".
+    storage: np.dtype[np.generic]  # The dtype that holds its bits in NumPy.
+
+    def array_on(self, memory: Memory) -> np.ndarray:
+        return np.ndarray(self.shape, self.storage, memory, self.offset)  # type: ignore[arg-type]
+
+
+class Decoded(NamedTuple, Generic[Slab]):
+    """A batch whose values are in its slab, before any array has been made on that."""
+
+    slab: Slab
+    size: int  # In bytes.
+    parts: Sequence[object]  # For each array a `Placement`, and for anything else its value.
+    build: Builder
+
+    def batch(self, view: Callable[[Slab, Placement], object]) -> Batch:
+        slab = self.slab
+        return self.build([view(slab, p) if type(p) is Placement else p for p in self.parts])
+
+
+class BatchFormat(Protocol):
+    """It never changes once it is made, so any number of threads may decode with it at once."""
+
+    def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
+        """Decode `spans`, which hold `rows` rows. None is one sample, without a batch axis.
+
+        Raises `CellError` for a cell that does not fit.
+        """
+
+    def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault: ...

@@ -1,1 +1,0 @@
-"""Rows by their primary keys, for map-style datasets."""

@@ -1,0 +1,53 @@
+"""The seam between the order of rows and their batches: a reader gives rows, and a place to resume.
+
+A reader decides which rows come next, and nothing else: batch sizes, equal steps, decoding and
+transforms are the same for every reader. Readers compose. One that draws from several others takes
+spans from each, and its mark holds their marks, so its stored position holds theirs.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from fastcass._decode.base import Span
+from fastcass._plan.checkpoint import Json
+
+# A position in two JSON parts: a base that many consecutive batches share, and an offset from it.
+# Ranks send each other their positions after every batch, and so send each base only once.
+Place = tuple[Json, object]
+
+
+class ResumeMark(Protocol):
+    """Where a reader stands after some rows. Each batch has one, so making it must be cheap."""
+
+    def place(self) -> Place: ...
+
+    def position(self, place: Place) -> Json:
+        """Return the stored form of `place`, which may be from the same reader on another rank."""
+
+
+class Step(NamedTuple):
+    """A batch's place in its epoch. It travels with the batch, and counts only on delivery."""
+
+    rows: int
+    padded_rows: int
+    mark: ResumeMark
+    # Under equal steps, returns the place of every reader after this step, by the reader's number.
+    all_places: Callable[[], Mapping[int, Place]] | None = None
+
+
+class BatchRows(NamedTuple):
+    """The rows of a batch that has not been decoded yet."""
+
+    spans: list[Span]
+    step: Step
+
+
+class RowReader(Protocol):
+    def take(self, count: int, *, repeat: bool = False) -> BatchRows | None:
+        """Return the next `count` rows, fewer at the end of the reader's own, and then None.
+
+        With `repeat`, there is no end: rows are given again, and are counted as padding.
+        """
+
+    def close(self) -> None:
+        """Stop reading, and let go of all pages."""
