@@ -123,13 +123,16 @@ def run_demo(folder: Path, url: str) -> None:
         raise CheckError(f"The demo did not report an accuracy of {LEAST_ACCURACY}% or more.")
 
 
-def run_tests(environment: Environment, source: Path, groups: Iterable[list[str]]) -> None:
+def run_tests(
+    environment: Environment, source: Path, groups: Iterable[list[str]], *, slow: bool = False
+) -> None:
     """Run the tests in a copy that lacks fastcass, so that they import the installed one."""
     environment.install("--group", f"{PROJECT}:test")
     without_package = shutil.ignore_patterns("fastcass", "*.egg-info")
     shutil.copytree(source, environment.folder, ignore=without_package, dirs_exist_ok=True)
+    selection = [] if slow else ["-m", "not slow"]
     for paths in groups:
-        environment.run("pytest", "--quiet", "-m", "not slow", *(f"tests/{p}" for p in paths))
+        environment.run("pytest", "--quiet", *selection, *(f"tests/{p}" for p in paths))
 
 
 def with_lowest_versions(folder: Path, wheel: Path, *options: str) -> Environment:
@@ -169,6 +172,12 @@ def check_core(packages: Packages, folder: Path) -> None:
         environment.run("python", "-c", READ_WITH_THE_CORE, node.address, *FRAMEWORKS)
 
 
+def check_types(packages: Packages, folder: Path) -> None:
+    environment = Environment(folder)
+    environment.install(f"fastcass[torch] @ {packages.wheel.as_uri()}", "mypy")
+    run_tests(environment, packages.source, [["unit/test_typing.py"]], slow=True)
+
+
 def check_lowest(packages: Packages, folder: Path) -> None:
     environment = with_lowest_versions(folder, packages.wheel)
     run_tests(environment, packages.source, [CORE_TESTS])
@@ -194,6 +203,7 @@ PARTS: dict[str, Callable[[Packages, Path], None]] = {
     "sdist": check_sdist,
     "git": check_git,
     "core": check_core,
+    "types": check_types,
     "lowest": check_lowest,
     "lowest-extras": check_lowest_extras,
     "pythons": check_pythons,
