@@ -17,7 +17,7 @@ from tests.support.encoding import ERROR, RESULT, frame, int32, string
 
 _COLUMNS = [("id", "int"), ("v", "vector<float,3>"), ("m", "map<text,int>")]
 _PREPARED = encoding.prepared_body(b"id", [("marker", "bigint")], _COLUMNS)
-_MOST_REPLY_BYTES = 1 << 16
+_MAX_REPLY_BYTES = 1 << 16
 # The engine retries these, or turns them into public errors.
 _EXPECTED = (Error, messages.ServerError, frames.ReplyTooLargeError, ConnectionError)
 _loop = asyncio.new_event_loop()
@@ -57,7 +57,7 @@ def run(data: bytes) -> None:
 async def _exchange(data: bytes, read_size: int) -> None:
     connection = Connection(Pool(0), timeout=60)
     connection.connection_made(_Transport())
-    replies = [connection.send(messages.startup(), _MOST_REPLY_BYTES) for _ in range(3)]
+    replies = [connection.send(messages.startup(), _MAX_REPLY_BYTES) for _ in range(3)]
     while data and not connection.closed:
         buffer = connection.get_buffer(-1)
         size = min(len(buffer), len(data), read_size)

@@ -13,9 +13,9 @@ import numpy as np
 from fastcass import Column, Stack
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
-from fastcass._decode.faults import Fault
+from fastcass._decode.arrays import ArrayFormat
+from fastcass._decode.base import Placement
 from fastcass._decode.fields import Selected, plan_output
-from fastcass._decode.layout import Placement, make_layout
 from fastcass._native.decoder import NUMBERS, CellError, Rows
 from fastcass._spec.columns import UNSET
 from fastcass.errors import Error
@@ -38,7 +38,7 @@ class _Case:
         nulls = self._pick(["raise", "mask", "skip"])
         self.row_count, self.cut = self._pick(range(70)), self._pick(range(70))
         outputs = [self._output(nulls) for _ in range(self._pick([1, 1, 2, 3]))]
-        self.layout = make_layout(outputs, list, nulls)
+        self.layout, self.skips_nulls = ArrayFormat(outputs, list, nulls), nulls == "skip"
         self.header_bytes = self._input.tell()
 
     def _pick(self, choices):
@@ -102,14 +102,15 @@ def run(data: bytes) -> None:
     rows = Rows(len(case.specs))
     if rows.extend(page, case.row_count, sys.maxsize, "origin") is None:
         return
-    rows.drop_nulls(case.layout.required)
+    if case.skips_nulls:
+        rows.drop_nulls(list(case.layout.refuses_nulls.items()))
     rows.shuffle(case.cut)
     cut = min(case.cut, len(rows))
     spans = [(rows, 0, cut), (rows, cut, len(rows))]
     try:
         _decode_twice(case.layout, spans, None if len(rows) == cut == 1 else len(rows))
     except CellError as error:
-        fault = Fault(error, case.layout, case.specs)
+        fault = case.layout.explain(error, case.specs)
         assert fault.origin == "origin"
         assert isinstance(fault.error("a row"), Error)
 

@@ -1,7 +1,4 @@
-"""What a loader asks of the server, learnt by watching one.
-
-This is the only module of the benchmarks that knows private names of fastcass.
-"""
+"""What a loader asks of the server, learnt by watching one."""
 
 from typing import Any
 from unittest import mock
@@ -17,29 +14,29 @@ def record(table: fastcass.Table, batch_size: int) -> Recording:
     """Watch a default loader's second epoch: by then it has probed and settled on a page size."""
     slices: dict[tuple[str, tuple[bytes, ...]], Slice] = {}
     in_flight = concurrency = 0
-    fetch = Client._fetch
+    send = Client._send
 
     async def watch(client: Client, query: Query, page_rows: int, *rest: Any) -> Any:
         nonlocal in_flight, concurrency
-        *_, pace = rest
+        _, pace, *_ = rest
         if pace is None:  # A sample, which is no part of the scan.
-            return await fetch(client, query, page_rows, *rest)
+            return await send(client, query, page_rows, *rest)
         key = query.statement.text, query.values
         piece = slices.setdefault(key, Slice(*key))
         piece.page_rows.append(page_rows)
         in_flight += 1
         concurrency = max(concurrency, in_flight)
         try:
-            page = await fetch(client, query, page_rows, *rest)
+            answer = await send(client, query, page_rows, *rest)
         finally:
             in_flight -= 1
-        piece.rows += page.row_count
-        return page
+        piece.rows += answer.page.row_count
+        return answer
 
     with fastcass.Loader(table, batch_size) as loader:
         for _ in loader:
             pass
-        with mock.patch.object(Client, "_fetch", watch):
+        with mock.patch.object(Client, "_send", watch):
             batches = iter(loader)
             first_batch = next(batches, None)
             for _ in batches:

@@ -2,12 +2,14 @@
 
 import ctypes
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from fastcass._decode.layout import Layout
 
 import fastcass
 from bench.harness.options import Options
@@ -15,12 +17,15 @@ from bench.harness.replayer import ReplayNode
 from bench.harness.timing import Client, count_rows, time_rounds
 from bench.harness.workloads import SEED, Workload
 from bench.reports.report import Section, Spread, Target, ratio
-from fastcass._cql.messages import ResultRows
+from fastcass._cql.page import Page
 from fastcass._decode.slabs import NumpySlabs
-from fastcass._pipeline.windows import SlicePage, cut_batches, cut_windows
-from fastcass._plan.ring import TokenRange
-from fastcass._plan.runs import Run
-from fastcass._plan.shards import Shard
+from fastcass._pipeline.opening import OpenTable
+from fastcass._pipeline.start import read_rows
+from fastcass._pipeline.state import EpochState
+from fastcass._plan.checkpoint import Checkpoint
+from fastcass._plan.runs import Position, Run
+from fastcass._plan.shards import WHOLE
+from fastcass._spec.options import LoaderOptions
 from tests.support import encoding
 
 SHARE_OF_MEMCPY = {"vector": 0.5, "blob3k": 0.5, "blob110k": 0.5}
@@ -34,11 +39,16 @@ _DISTINCT_ROWS = 64
 
 _log = logging.getLogger(__name__)
 
-Work = Callable[[Sequence[ResultRows]], int]
+Work = Callable[[Sequence[Page]], int]
 
 
-class _Origin:
-    tokens = TokenRange(0, 1)
+class _Given(NamedTuple):
+    """A source in which each page is a slice."""
+
+    given: Sequence[Page]
+
+    def pages(self, slices: object, options: object) -> Iterator[Page]:
+        yield from self.given
 
 
 def run(options: Options) -> Section:
@@ -70,38 +80,38 @@ def run(options: Options) -> Section:
     return section
 
 
-def make_pages(workload: Workload, count: int, page_bytes: int) -> list[ResultRows]:
+def make_pages(workload: Workload, count: int, page_bytes: int) -> list[Page]:
     """They hold the same rows, each in memory of its own."""
     rows = workload.random_rows(_DISTINCT_ROWS, np.random.default_rng(SEED))
     encoded = [b"".join(map(encoding.cell, row)) for row in rows]
     size = page_bytes // workload.row_bytes
     page = b"".join(encoded[row % len(encoded)] for row in range(size))
     columns = len(workload.fields)
-    return [ResultRows(memoryview(bytearray(page)), size, columns, None) for _ in range(count)]
+    return [Page(memoryview(bytearray(page)), size, columns, ends_slice=True) for _ in range(count)]
 
 
-def make_layout(workload: Workload) -> Layout:
-    """A loader's own. It keeps its place while it decodes, so each thread needs one."""
+def opened(workload: Workload) -> OpenTable:
     with (
         ReplayNode(workload, workload.partitions) as node,
         fastcass.Loader(workload.table(node.address), workload.batch_size) as loader,
     ):
-        return loader._feed.open().layout
+        return loader._runner.handle.open()
 
 
 def decoding(workload: Workload, shuffle: bool) -> Work:
     """All that a loader does to a page that has arrived: find its rows, shuffle and decode."""
-    layout, slabs, columns = make_layout(workload), NumpySlabs(), len(workload.fields)
+    table, slabs, options = opened(workload), NumpySlabs(), LoaderOptions(workload.batch_size)
     order, window = (SEED, WINDOW_PAGES) if shuffle else (None, 1)
 
-    def decode(pages: Sequence[ResultRows]) -> int:
-        plan = Run(Shard(), len(pages), order, window, 2**62, 0, len(pages))
-        slices = (SlicePage(page, _Origin, ends_slice=True) for page in pages)
-        windows = cut_windows([plan], slices, columns, False, layout.required)
-        return count_rows(
-            layout.decode(spans, step.rows, slabs.take).batch(slabs.view)
-            for spans, step in cut_batches(windows, workload.batch_size)
-        )
+    def decode(pages: Sequence[Page]) -> int:
+        plan = Position((Run(WHOLE, len(pages), order, window, 2**62, 0, len(pages)),))
+        state = EpochState(0, WHOLE, Checkpoint(0, 1, {0: plan}))
+        with ExitStack() as stack:
+            batches = read_rows(replace(table, pages=_Given(pages)), options, state, stack).own
+            return count_rows(
+                table.decode(spans, step.rows, slabs.take).batch(slabs.view)
+                for spans, step in batches
+            )
 
     return decode
 
@@ -111,7 +121,7 @@ def copying(workload: Workload) -> Work:
     step = workload.batch_size * workload.row_bytes
     buffer = ctypes.create_string_buffer(step)
 
-    def copy(pages: Sequence[ResultRows]) -> int:
+    def copy(pages: Sequence[Page]) -> int:
         target, filled, copied = ctypes.addressof(buffer), 0, 0
         for page in pages:
             source = ctypes.addressof(ctypes.c_char.from_buffer(page.data))

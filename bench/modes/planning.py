@@ -14,11 +14,13 @@ from bench.harness.options import Options
 from bench.harness.timing import BenchError
 from bench.harness.workloads import SEED, WORKLOADS
 from bench.reports.report import Section
-from fastcass._pipeline.reader import _reads
+from fastcass._pipeline.opening import cluster_of
 from fastcass._plan import checkpoint
-from fastcass._plan.runs import Position, Run, extent_of, order_seed, share_out, whole_shard
-from fastcass._plan.shards import Shard, regions_of
-from fastcass._sources.cassandra.source import Source
+from fastcass._plan.epoch import EpochPlan
+from fastcass._plan.runs import Position, share_out
+from fastcass._plan.shards import Shard
+from fastcass._sources.base import ScanOptions
+from fastcass._util.metrics import Meter
 
 NODES, RANKS, TOKENS = 1_000, 1_024, (16, 256)
 PARTITIONS = 2**35
@@ -48,18 +50,18 @@ def measure(address: str, ranks: int) -> dict[str, Any]:
     ) as loader:
         cpu_before = time.process_time()
         with _timed(row, "Ring, replicas and probe, s"):
-            source = loader._feed.open()
+            opened = loader._runner.handle.open()
         row["Of which client CPU, s"] = time.process_time() - cpu_before
         with _timed(row, "An epoch's queries, s"):
-            own = _whole_run(source, shard)
-            regions = regions_of(shard, None, source.arc)
-            queries = sum(1 for _ in _reads(source.selection, [own], [regions]))
+            plan = opened.plan_epoch(loader._runner.options)
+            own, options = plan.whole(shard), ScanOptions(opened.row_filter.names, Meter())
+            queries = sum(1 for _ in cluster_of(opened).requests(plan.slices([own]), options))
         row |= {"Slices": own.slices, "Queries": queries}
         batches = iter(loader)
         with _timed(row, "Then the first batch, s"):
             next(batches)
         state = loader.state_dict()
-        states = [_state_of(source, state, Shard(rank, ranks)) for rank in range(ranks)]
+        states = [_state_of(plan, state, Shard(rank, ranks)) for rank in range(ranks)]
         if states[shard.rank] != state:
             raise BenchError("The states made for other ranks are not like a loader's own.")
     row["State, bytes"] = len(json.dumps(state))
@@ -70,18 +72,12 @@ def measure(address: str, ranks: int) -> dict[str, Any]:
     return row
 
 
-def _whole_run(source: Source, shard: Shard) -> Run:
-    extent = extent_of(regions_of(shard, None, source.arc), 1, source.ring.size, source.density)
-    order = order_seed(SEED, 0, shard, padding=False)
-    return whole_shard(shard, extent, order, source.settings.shuffle_bytes)
-
-
-def _state_of(source: Source, state: checkpoint.Json, shard: Shard) -> checkpoint.Json:
+def _state_of(plan: EpochPlan, state: checkpoint.Json, shard: Shard) -> checkpoint.Json:
     """What `shard` would save at the step of `state`, but for the value of its digest."""
     (position,) = checkpoint.load(state, state["reads"]).positions.values()
     assert position is not None
     begun = position.runs[0]
-    run = _whole_run(source, shard)._replace(given=begun.given, digest=begun.digest)
+    run = plan.whole(shard)._replace(given=begun.given, digest=begun.digest)
     dumped = checkpoint.dump_position(Position((run,), steps=position.steps))
     return checkpoint.dump(state["reads"], 0, shard.readers, {shard.reader: dumped})
 

@@ -21,9 +21,11 @@ from bench.harness.options import Options
 from bench.harness.timing import Client, Pass, check_rows, time_rounds
 from bench.harness.workloads import KEYSPACE, SEED, Workload
 from bench.reports.report import Section, Spread, Target, rate_row
+from fastcass._cql.statements import TableName
 from fastcass._ops.write.api import stored
 from fastcass._ops.write.batches import batches_of
-from fastcass._ops.write.keys import BLOCK_BYTES, BLOCK_ROWS, GENERATED
+from fastcass._ops.write.keys import BLOCK_BYTES, BLOCK_ROWS, GENERATED, PrimaryKey
+from fastcass._spec.cluster import settings_for
 
 TIMES_LESS_CPU = 5
 DRIVER_CONCURRENCY = 100  # Its default.
@@ -72,7 +74,11 @@ def _compare(
     rows = min(_MOST_ROWS, _MOST_BYTES // workload.row_bytes)
     arrays = _arrays(workload, rows)
     empty = {name: array[:0] for name, array in _keyed(arrays, key, 0, rows).items()}
-    with _own_tables(session), stored(_OURS, empty, key, "fail", None, address, {}) as job:
+    settings = settings_for(address, {}, consistency="LOCAL_QUORUM")
+    wanted = PrimaryKey.parse(key) if key else None
+    writing = stored(TableName.parse(_OURS), empty, wanted, None, settings, upsert=False)
+    with _own_tables(session), writing as (_, job):
+        assert job is not None
         fastcass.write(_DRIVERS, empty, key=key, cluster=address)
         starts = count(0, rows)
 

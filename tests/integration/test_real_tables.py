@@ -39,7 +39,7 @@ def test_a_lenient_resume_after_deletes_in_a_wide_partition_only_repeats(
     db, tmp_path, options, cached
 ):
     name = db.create("k int, id int, PRIMARY KEY (k, id)", "k, id", [(0, i) for i in range(3000)])
-    make = partial(Loader, db.table(name, "id"), 100, page_bytes=6000, **options)
+    make = partial(Loader, db.table(name, "id"), 100, page_bytes=7000, **options)
     first, state = interrupted(make(cache=tmp_path / "old" if cached else None), 19)
     # The last rows before the window, which no bookmark passes over.
     start = state["positions"]["0"]["runs"][0]["first_row"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from fastcass import Column, Stack, Table
-from fastcass._decode import layout
+from fastcass._decode import arrays
 from fastcass.errors import ConfigError, DataError, SchemaError
 from tests.support.encoding import TYPE_IDS, collection, int32
 from tests.support.scripted import ScriptedNode, ScriptedTable
@@ -46,7 +46,7 @@ def decimal(unscaled, scale):
 
 
 def test_many_batches_keep_their_order_and_their_nulls(table_of, monkeypatch):
-    monkeypatch.setattr("fastcass._ops.arrow._MOST_BATCH_ROWS", 13)
+    monkeypatch.setattr("fastcass._ops.arrow._MAX_BATCH_ROWS", 13)
     texts = [None if i % 7 == 0 else "é" * (i % 3) for i in range(200)]
     table = table_of("text", [None if t is None else t.encode() for t in texts], None)
     found = table.to_arrow(page_bytes=100)
@@ -94,8 +94,8 @@ def test_the_types_of_rows_that_differ_in_length(table_of, options, expected):
 
 
 def test_only_the_rarer_types_pass_through_python(table_of, monkeypatch):
-    calls, values = [], layout.python_values
-    monkeypatch.setattr(layout, "python_values", lambda *given: calls.append(1) or values(*given))
+    calls, values = [], arrays.python_values
+    monkeypatch.setattr(arrays, "python_values", lambda *given: calls.append(1) or values(*given))
     direct = ["boolean", "double", "timestamp", "date", "time", "uuid", "text", "blob"]
     for cql in [*direct, "list<int>", "vector<float, 2>", "inet", "list<text>"]:
         table_of(cql, [None]).to_arrow()

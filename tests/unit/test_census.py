@@ -3,7 +3,7 @@
 import pytest
 
 from fastcass import Column, Loader, Table
-from fastcass._ops import count as _census
+from fastcass._ops.count import count
 from fastcass._plan.shards import Shard
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
 
@@ -29,7 +29,7 @@ def test_a_count_of_a_shard_is_what_its_loader_delivers(ids):
     part = ids.split([0.3, 0.7])[1]
     for rank in range(3):
         with Loader(part, 500, rank=rank, world_size=3) as loader:
-            assert _census.count(part, {}, Shard(rank, 3)) == sum(map(len, loader))
+            assert count(part, loader._runner.settings, Shard(rank, 3)) == sum(map(len, loader))
 
 
 def test_a_page_that_is_asked_for_again_counts_once(node, ids):

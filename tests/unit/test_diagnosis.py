@@ -7,11 +7,12 @@ import pytest
 
 import fastcass
 from fastcass import Loader
-from fastcass._decode.layout import Layout
+from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.slabs import NumpySlabs
-from fastcass._pipeline.diagnosis import Waits, diagnose
-from fastcass._sources.cache.store import Filling
-from fastcass._util.metrics import Traffic
+from fastcass._pipeline.diagnosis import diagnose
+from fastcass._pipeline.ranks import Levelling
+from fastcass._sources.cache.generation import Generation
+from fastcass._util.metrics import Traffic, Waits
 from tests.support import encoding
 from tests.support.proxy import Proxy
 from tests.support.scripted import Answer
@@ -75,13 +76,13 @@ def test_a_rate_cap(ids):
 
 
 def test_decoding(ids, monkeypatch):
-    monkeypatch.setattr(Layout, "decode", slowed(Layout.decode))
+    monkeypatch.setattr(ArrayFormat, "decode", slowed(ArrayFormat.decode))
     assert stats_of(Loader(ids, 300)).limit == "decoding"
 
 
 def test_the_caches_disk(ids, tmp_path, monkeypatch):
     list(loader := Loader(ids, 500, cache=tmp_path))
-    monkeypatch.setattr(Filling, "load", slowed(Filling.load))
+    monkeypatch.setattr(Generation, "load", slowed(Generation.load))
     assert stats_of(loader).limit == "disk"
     assert "5,000 rows from a cache of age 0:00:" in str(loader.stats)
 
@@ -95,7 +96,7 @@ def test_other_ranks(ids):
         swap = staticmethod(slowed(slowed(lambda message: [message])))
 
     loader = Loader(ids, 50)
-    list(loader._feed.batches(NumpySlabs(), ("pad", Late)))
+    list(loader._runner.batches(loader._shard, NumpySlabs(), levelling=Levelling("pad", Late)))
     assert loader.stats.limit == "other ranks"
 
 

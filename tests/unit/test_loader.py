@@ -84,7 +84,7 @@ def test_abandoned_iterators_accumulate_nothing(ids):
     threads, objects = abandon(20)
     later_threads, later_objects = abandon(200)
     assert later_threads <= threads
-    eventually(lambda: not loader._feed._source._stops)
+    eventually(lambda: len(loader._runner.handle.kept.lifetime._stops) == 1)
     assert later_objects - objects < 200 * 40  # The scripted node keeps a record of each request.
 
 

@@ -96,7 +96,7 @@ def test_all_arrays_share_one_slab_even_when_empty(table, monkeypatch):
     empty = torch.empty
     monkeypatch.setattr(torch, "empty", lambda size, pin_memory, **rest: empty(size, **rest))
     loader = Loader(table([Column("tokens", ragged=True), "n"], nulls="mask"), 1)
-    tokens, n = next(loader._feed.batches(PinnedSlabs()))
+    tokens, n = next(loader._runner.batches(loader._shard, PinnedSlabs()))
     assert len({part.untyped_storage().data_ptr() for part in (*tokens, *n)}) == 1
     assert plain((tokens, n)) == (([], [0, 0]), ([0], [False]))
 

@@ -6,13 +6,13 @@ import sys
 
 SCRIPT = """if True:
     import json, sys, ray.data, fastcass, fastcass.ray
-    from fastcass._pipeline.runner import Feed
+    from fastcass._pipeline.opening import TableHandle
 
     ray.data.read_datasource = lambda source, **options: (source, options)
     table = fastcass.Table("ks.t", "id", cluster=sys.argv[1])
     source, options = fastcass.ray.read_cassandra(table, concurrency=6, max_rows_per_s=3e6)
-    used, opening = set(), Feed.open
-    Feed.open = lambda feed: used.add(feed.settings) or opening(feed)
+    used, opening = set(), TableHandle.open
+    TableHandle.open = lambda handle: used.add(handle.request.settings) or opening(handle)
     keys = [[key for block in task() for key in block["id"].to_pylist()]
             for task in source.get_read_tasks(7)]
     (share,) = used

@@ -10,7 +10,7 @@ from fastcass.errors import ConfigError
 def test_a_keyword_beats_the_table_which_beats_a_variable_which_beats_the_default(monkeypatch):
     def port(cluster=None, **settings):
         loader = fastcass.Loader(fastcass.Table("a.b", cluster=cluster), 1, **settings)
-        return loader._feed.settings.port
+        return loader._runner.settings.port
 
     assert port() == 9042
     monkeypatch.setenv("FASTCASS_PORT", "1")
@@ -85,7 +85,7 @@ def test_half_a_login_is_refused():
 def test_passwords_stay_out_of_reprs_and_errors():
     cluster = fastcass.ClusterConfig("db", username="trainer", password="hunter2")
     loader = fastcass.Loader(fastcass.Table("a.b", cluster=cluster), 1)
-    assert "hunter2" not in f"{cluster} {loader} {loader._feed.settings} {vars(loader._feed)}"
+    assert "hunter2" not in f"{cluster} {loader} {loader._runner.settings} {vars(loader._runner)}"
     for wrong in [{"password": b"hunter2"}, {"hosts": "cassandra://trainer:hunter2@db"}]:
         with pytest.raises(ConfigError) as refusal:
             fastcass.ClusterConfig(**wrong)

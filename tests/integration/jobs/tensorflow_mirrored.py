@@ -12,7 +12,6 @@ from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import Cluster
 
 import fastcass
-from fastcass._ops import count as _census
 from fastcass.errors import ConfigError, DataError
 from fastcass.tensorflow import dataset, distribute
 from tests.support.manual import python_blocks
@@ -72,7 +71,7 @@ def test_an_empty_shard_borrows_rows_with_a_warning(strategy):
 
 
 def test_a_shard_that_has_outgrown_its_count_warns(strategy, monkeypatch):
-    monkeypatch.setattr(_census, "count", lambda *_: 100)
+    monkeypatch.setattr("fastcass.tensorflow._distribute.count", lambda *_: 100)
     with pytest.warns(UserWarning, match="counted at 100 rows. An epoch gives 128"):
         list(distribute(strategy, IDS, 64))
 

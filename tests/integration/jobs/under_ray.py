@@ -49,7 +49,7 @@ def check(name, address, folder):
     }
 
     ray.data.DataContext.get_current().target_max_block_size = 16 << 10
-    fastcass._ops.arrow._MOST_BATCH_ROWS = 1000
+    fastcass._ops.arrow._MAX_BATCH_ROWS = 1000
     # An equal concurrency makes Ray run the function inside the read task.
     retried = read_cassandra(table, override_num_blocks=1, concurrency=2).map_batches(
         dying_once(folder / "died"), batch_size=None, concurrency=1

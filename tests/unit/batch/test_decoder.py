@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from fastcass import Column
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
+from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.fields import Selected, plan_output
-from fastcass._decode.layout import make_layout
 from fastcass._decode.outputs import Field
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._native.decoder import CellError, Decoder, Rows
@@ -26,13 +26,13 @@ TARGETS = ["bool", "float16", "float32", "float64"]
 TARGETS += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
-def layout_of(columns, nulls="raise"):
+def format_of(columns, nulls="raise"):
     """`columns` are each an entry, its type, and `Selected.empty_is_null`."""
     outputs = [
         plan_output(entry, [Selected(i, ColumnSpec("c", cql_type), empty_is_null=thawed)], nulls)
         for i, (entry, cql_type, thawed) in enumerate(columns)
     ]
-    return make_layout(outputs, list, nulls)
+    return ArrayFormat(outputs, list, nulls)
 
 
 def index(pages, column_count):
@@ -44,12 +44,13 @@ def index(pages, column_count):
 
 def decode(cases, nulls, pages, cuts=()):
     rows, slabs = index(pages, len(cases)), NumpySlabs()
-    layout = layout_of([(case.entry, case.type, case.thawed) for case in cases], nulls)
-    rows.drop_nulls(layout.required)
+    arrays = format_of([(case.entry, case.type, case.thawed) for case in cases], nulls)
+    if nulls == "skip":
+        rows.drop_nulls(list(arrays.refuses_nulls.items()))
     borders = [0, *sorted(min(cut, len(rows)) for cut in cuts), len(rows)]
     spans = [(rows, start, stop) for start, stop in pairwise(borders)]
     try:
-        batch = layout.decode(spans, len(rows), slabs.take).batch(slabs.view)
+        batch = arrays.decode(spans, len(rows), slabs.take).batch(slabs.view)
     except CellError as error:
         raise ValueError("refused") from error
     return list(map(rows_of, batch))
@@ -121,9 +122,9 @@ def test_a_damaged_page_is_refused_or_read_as_the_reference_reads_it(table):
 
 def cast(source, target, values, slabs):
     page = b"".join(cell(np.array(value, WIRE[source]).tobytes()) for value in values)
-    layout = layout_of([(Column("c", dtype=target), CqlType(source), False)])
+    arrays = format_of([(Column("c", dtype=target), CqlType(source), False)])
     rows = index([(page, len(values))], 1)
-    return layout.decode([(rows, 0, len(rows))], len(rows), slabs.take).batch(slabs.view)[0]
+    return arrays.decode([(rows, 0, len(rows))], len(rows), slabs.take).batch(slabs.view)[0]
 
 
 @pytest.mark.parametrize("target", TARGETS)

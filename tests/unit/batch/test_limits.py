@@ -7,8 +7,8 @@ from fastcass import Column
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import parse_class
 from fastcass._cql.wire import MAX_CELL_BYTES
+from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.fields import Selected, plan_output
-from fastcass._decode.layout import make_layout
 from fastcass._decode.outputs import Field
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._native.decoder import CellError, Decoder, Rows
@@ -16,8 +16,8 @@ from fastcass.errors import DataError, SchemaError
 from tests.support.encoding import cell, int32
 
 
-def layout_of(java, entry):
-    return make_layout(
+def format_of(java, entry):
+    return ArrayFormat(
         [plan_output(entry, [Selected(0, ColumnSpec("c", parse_class(java)))])], list
     )
 
@@ -47,7 +47,7 @@ def untouched_cell(size, start=b""):
 )
 def test_a_row_of_an_array_over_the_limit(java, entry):
     with pytest.raises(SchemaError, match=r"'c'.*256 MiB"):
-        layout_of(java, entry)
+        format_of(java, entry)
 
 
 def test_a_cell_over_the_limit():
@@ -60,15 +60,15 @@ def test_a_cell_over_the_limit():
     ("size", "count", "problem"), [(4, 2**31 - 1, "malformed"), (200 << 20, 40 << 20, "size")]
 )
 def test_a_ragged_row_is_refused_before_a_slab_is_taken(size, count, problem):
-    layout = layout_of("ListType(ByteType)", Column("c", ragged=True, dtype="int64"))
+    arrays = format_of("ListType(ByteType)", Column("c", ragged=True, dtype="int64"))
     with pytest.raises(CellError, match=problem):
-        layout.decode([(rows_of(untouched_cell(size, int32(count))), 0, 1)], 1, pytest.fail)
+        arrays.decode([(rows_of(untouched_cell(size, int32(count))), 0, 1)], 1, pytest.fail)
 
 
 def test_a_batch_that_no_memory_holds():
-    layout = layout_of("VectorType(FloatType,60000000)", Column("c"))
+    arrays = format_of("VectorType(FloatType,60000000)", Column("c"))
     with pytest.raises(DataError, match="no memory for a batch"):
-        layout.decode([], 2**30, NumpySlabs().take)
+        arrays.decode([], 2**30, NumpySlabs().take)
 
 
 def test_ragged_values_and_offsets_stay_inside_their_slab():

@@ -31,7 +31,7 @@ def test_replicas_are_those_of_the_drivers_strategy_in_the_local_data_centre():
             node.join(nodes, number, node.tokens)
         nodes[0].replication = {"class": "NetworkTopologyStrategy", "dc1": 3, "far": 2}
         with fastcass.Loader(TABULAR.table(nodes[0].address), 256) as loader:
-            topology = loader._feed.open().client.topology
+            topology = loader._runner.handle.open().source.client.topology
     owners = {token: node for node in nodes for token in node.tokens}
     strategy = NetworkTopologyStrategy({"dc1": 3, "far": 2})
     for token, holders in strategy.make_token_replica_map(owners, sorted(owners)).items():

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from fastcass import Loader
-from fastcass._sources.cache import folder, piece, store
+from fastcass._sources.cache import entry, generation, piece
 from fastcass._sources.cache.piece import AtomicFile
 from fastcass.errors import ConfigError
 from tests.support.caches import pieces
@@ -70,7 +70,7 @@ def test_a_filler_that_is_killed_keeps_its_finished_pieces(ids, tmp_path, write,
 
     assert exit_code(in_child(fill)) == -signal.SIGKILL
     assert list(tmp_path.rglob("*.unfinished"))
-    monkeypatch.setattr(folder, "_ABANDONED_SECONDS", -1)
+    monkeypatch.setattr(entry, "_ABANDONED_SECONDS", -1)
     with warnings.catch_warnings(action="error"):
         assert (check_whole_then_warm(ids, tmp_path) > 0) == (write > 1)
     assert not list(tmp_path.rglob("*.unfinished"))
@@ -80,7 +80,7 @@ def test_a_file_that_another_is_writing_is_not_swept(ids, tmp_path, monkeypatch)
     list(loader_on(ids, tmp_path))
     (victim := pieces(tmp_path)[0]).unlink()
     busy = AtomicFile(victim)
-    monkeypatch.setattr(folder, "_ABANDONED_SECONDS", -1)
+    monkeypatch.setattr(entry, "_ABANDONED_SECONDS", -1)
     list(loader_on(ids, tmp_path))
     assert len(list(tmp_path.rglob("*.unfinished"))) == 1
     busy.close()
@@ -133,11 +133,11 @@ def test_shortening_a_piece_that_is_being_decoded_ends_the_process(ids, tmp_path
 def test_a_piece_is_verified_once_even_where_it_does_not_stay_mapped(ids, tmp_path, monkeypatch):
     list(loader := loader_on(ids, tmp_path))
     verified, new_checksum = [], piece._new_checksum
-    monkeypatch.setattr(store, "_MOST_KEPT_BYTES", 10_000)
+    monkeypatch.setattr(generation, "_MAX_KEPT_BYTES", 10_000)
     monkeypatch.setattr(piece, "_new_checksum", lambda p: verified.append(p) or new_checksum(p))
     assert [flat(loader), flat(loader)] == [ALL, ALL]
     assert sorted(verified) == pieces(tmp_path)
-    assert 0 < len(loader._feed._source.cache._filling._kept) < len(verified) / 2
+    assert 0 < len(loader._runner.handle.kept.pages.generation._kept) < len(verified) / 2
 
 
 @pytest.mark.parametrize("text", [b"", b"[]", b"\xff", None])
@@ -153,7 +153,7 @@ def test_a_damaged_description_begins_a_new_filling(ids, tmp_path, text):
 def test_a_newer_format_is_refused_and_left_alone(ids, tmp_path):
     list(loader_on(ids, tmp_path))
     (manifest,) = tmp_path.rglob("copy.json")
-    newer = {"fastcass_cache_format": 2, "copy": {}, "checksum": folder._checksum(2, {})}
+    newer = {"fastcass_cache_format": 2, "copy": {}, "checksum": entry._checksum(2, {})}
     manifest.write_text(json.dumps(newer))
     with pytest.raises(ConfigError, match="Upgrade fastcass"):
         list(loader_on(ids, tmp_path))
@@ -228,3 +228,12 @@ def test_nothing_is_evicted_to_make_room(ids, tmp_path):
     with pytest.warns(UserWarning, match="cache_max_bytes"):
         list(loader_on(ids.split([0.5, 0.5])[0], tmp_path, cache_max_bytes="45kB"))
     assert check_whole_then_warm(ids, tmp_path) == 5000
+
+
+def test_a_writer_that_fails_in_any_way_lets_the_epoch_go_on(ids, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(piece.PieceFile, "add", fail)
+    with pytest.warns(UserWarning, match="takes no more rows: MemoryError"):
+        assert sum(map(len, loader_on(ids, tmp_path))) == 5000

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fastcass import Column
+from fastcass import Column, Estimate
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass._plan.sizing import Density
@@ -28,7 +28,6 @@ LIST = [Seen(ColumnSpec("x", CqlType("list", (FLOAT,))), Column("x"), [(128).to_
 )
 def test_only_a_slow_layout_gets_advice(sample, density, hint):
     schema = SimpleNamespace(primary_key=("id",), types={"x": "frozen<list<float>>"})
-    source = SimpleNamespace(density=density, client=SimpleNamespace(schema=schema))
     rows = density.partitions * density.rows_per_partition
-    advice = advise(sample, source, rows, rows * density.row_bytes)
+    advice = advise(sample, schema, density, Estimate(rows, rows * density.row_bytes))
     assert [hint in each for each in advice] == ([True] if hint else [])

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from fastcass._sources.cache import folder
-from fastcass._sources.cache.folder import Copy
+from fastcass._sources.cache import entry
+from fastcass._sources.cache.entry import CacheEntry
 from fastcass._spec.settings import DEFINITIONS
 from fastcass.cli._options import with_password
 from tests.support.commands import run, run_json
@@ -89,17 +89,17 @@ def test_server_status_as_json(tmp_path):
 @pytest.fixture
 def copies(tmp_path, monkeypatch):
     def make(table, **patches):
-        copy = Copy.of(tmp_path, table)
+        copy = CacheEntry.of(tmp_path, table)
         with monkeypatch.context() as patch, copy.locked():
             for name, value in patches.items():
-                patch.setattr(folder, name, value)
-            copy.begin_filling({"table": table, "columns": ["x", "y"], "where": None}, {})
+                patch.setattr(entry, name, value)
+            copy.begin_generation({"table": table, "columns": ["x", "y"], "where": None}, {})
         return copy
 
     make("ks.fresh")
     with monkeypatch.context() as patch:
-        now = folder.time.time()
-        patch.setattr(folder.time, "time", lambda: now - 2 * 86400)
+        now = entry.time.time()
+        patch.setattr(entry.time, "time", lambda: now - 2 * 86400)
         (make("ks.old").path / "notes.txt").write_text("mine")
     make("ks.newer", FORMAT=2)
     (make("ks.damaged").path / "copy.json").write_text("{")

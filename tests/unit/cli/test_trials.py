@@ -11,7 +11,7 @@ from tests.support.commands import run_json
 def test_a_trial_stops_asking_in_time_and_counts_the_pages_in_flight(node, concurrency):
     changes = {"concurrency": concurrency, "page_bytes": "100"}
     with Trials(Table("ks.t", "id", cluster=node.address), {}, 600) as trials:
-        trials.source(changes)
+        trials.table(changes)
         node.requests, node.script = [], lambda _: time.sleep(0.1)
         stats = trials.run(changes, 2000)
     assert stats.pages == len(node.requests) >= int(concurrency)

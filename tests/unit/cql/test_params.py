@@ -18,8 +18,8 @@ from fastcass._cql.codecs import codec_of
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass._cql.values import encode_params
-from fastcass._ops.lookups.keys import given_keys
-from fastcass._sources.cassandra.queries import _encode_bounds
+from fastcass._ops.keys import given_keys
+from fastcass._sources.cassandra.queries import encode_bounds
 from fastcass.errors import ConfigError
 from tests.support.encoding import collection, int32
 
@@ -134,7 +134,7 @@ def test_a_float_against_a_decimal_means_the_digits_that_it_prints_as(value, dig
         lambda: bound(marker("timestamp"), np.int64(SECONDS)),
         lambda: bound(in_marker("timestamp"), [NOON, int(SECONDS), int(SECONDS) + 1]),
         lambda: bound(ColumnSpec("x", CqlType("tuple", (CqlType("timestamp"),))), (SECONDS,)),
-        lambda: _encode_bounds(marker("timestamp"), [SECONDS]),
+        lambda: encode_bounds(marker("timestamp"), [SECONDS]),
         lambda: given_keys(np.arange(50) + int(SECONDS), [marker("timestamp")]),
     ],
     ids=["float", "numpy", "in", "tuple", "bounds", "keys"],

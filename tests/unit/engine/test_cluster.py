@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import fastcass
-from fastcass._sources.cassandra import roster
+from fastcass._sources.cassandra import catalog, roster
 from fastcass.errors import ClusterError
 from tests.support.epochs import flat
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
@@ -144,6 +144,7 @@ def ring_reads(monkeypatch):
         found.append(await read(*arguments))
         return found[-1]
 
+    monkeypatch.setattr(catalog, "read_topology", watched)
     monkeypatch.setattr(roster, "read_topology", watched)
     return found
 
@@ -152,25 +153,25 @@ def test_failures_have_the_ring_read_at_most_every_ten_seconds(nodes, ring_reads
     now = time.monotonic()
     monkeypatch.setattr(roster, "time", SimpleNamespace(monotonic=lambda: now))
     batches = loader(nodes, 1)
-    source = batches._feed.open()
+    source = batches._runner.handle.open().source
 
     async def fail_thrice():
         for _ in range(3):
-            source.client._roster.refresh_soon()
+            source.client._roster._refresh_soon()
 
     for seconds, reads in [(9.9, 1), (0.2, 2), (9.9, 2), (0.2, 3)]:
         now += seconds
-        source.runner.run(fail_thrice())
+        source.engine.run(fail_thrice())
         eventually(lambda reads=reads: len(ring_reads) >= reads)
         assert settled(lambda: len(ring_reads), 0.1) == reads
 
 
 @pytest.mark.parametrize("change", [{}, {"tokens": [5]}, {"rack": "b"}, {"replication_factor": 2}])
 def test_replicas_are_placed_again_only_if_the_ring_has_changed(nodes, ring_reads, change):
-    source = loader(nodes, 1)._feed.open()
+    source = loader(nodes, 1)._runner.handle.open().source
     for node in nodes if "replication_factor" in change else nodes[:1]:
         vars(node).update(change)
-    source.runner.run(source.client._roster._learn_again())
+    source.engine.run(source.client._roster._read_ring())
     before, after = ring_reads
     assert (after is before) == (not change)
 

@@ -94,7 +94,8 @@ def test_one_overload_halves_concurrency_once_and_it_grows_back():
 
 @pytest.mark.parametrize(("rows_per_s", "rows"), [(1e9, 4096), (500, 500)])
 def test_pages_grow_to_their_size_in_bytes_or_to_a_second(rows_per_s, rows):
-    page = PageSize(Settings.resolve({}), row_bytes=1024)
+    page = PageSize(Settings.resolve({}))
+    page.expect(1024)
     for _ in range(10):
         page.observe(page.rows, page.rows * 1024, page.rows / rows_per_s)
     assert page.rows == pytest.approx(rows, rel=0.01)
@@ -140,7 +141,8 @@ def test_pages_in_flight_follow_the_nodes_up_to_a_bound(nodes, near, far):
     ],
 )
 def test_the_bounds_of_a_page(settings, row_bytes, first, grown, largest_reply):
-    page = PageSize(Settings.resolve(settings), row_bytes)
+    page = PageSize(Settings.resolve(settings))
+    page.expect(row_bytes)
     assert page.rows == first
     for _ in range(10):
         page.observe(page.rows, page.rows * row_bytes, 0.001)
@@ -151,7 +153,7 @@ def test_waits_grow_until_three_timeouts_and_three_attempts_have_passed(monkeypa
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(retry, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(retry, "_jitter", SimpleNamespace(uniform=max))
-    budget, slow = retry.Budget(20), retry.Budget(20)
+    budget, slow = (retry.Retries("read", 20, "SELECT") for _ in range(2))
     clock.now = 59.9
     pauses = [budget.pause(retry.Remedy.WAIT, 1) for _ in range(9)]
     assert pauses == [0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2, 2]

@@ -229,7 +229,7 @@ def test_a_timeout_also_drops_idle_connections_that_may_be_dead(node, ids):
     loader = warmed(ids, concurrency=6, request_timeout=1)
     forgotten = set(node.connections)
     node.script = lambda request: request.socket in forgotten and time.sleep(3)
-    loader._feed._source.pace.concurrency._fixed = 1
+    loader._runner.handle.kept.source.pace.concurrency._fixed = 1
     assert (len(forgotten) >= 6, epoch(loader), loader.stats.retries) == (True, ALL, 1)
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import fastcass
 from fastcass._decode.slabs import NumpySlabs
-from fastcass._pipeline.ranks import Report
+from fastcass._pipeline.ranks import Levelling, Report
 from fastcass.errors import ClusterError, DataError, RankError
 from tests.support.encoding import int32
 from tests.support.epochs import saved
@@ -45,6 +45,11 @@ class MemoryExchange:
         with self.board.changed:
             assert self.board.changed.wait_for(lambda: len(sent) == self.board.size, 30), "a hang"
         return [json.loads(sent[rank]) for rank in range(self.board.size)]
+
+
+def levelled(loader, even, board, ahead=0):
+    levelling = Levelling(even, partial(MemoryExchange, board, loader._shard.rank), ahead)
+    return loader._runner.batches(loader._shard, NumpySlabs(), levelling=levelling)
 
 
 @dataclass
@@ -82,9 +87,8 @@ def epoch(node, size, even, batch_size, *, state=None, breaks=None, seeds=None, 
             if state:
                 loader.load_state_dict(state)
             outcome = Outcome([saved(loader)])
-            line = (even, partial(MemoryExchange, board, rank))
             try:
-                with closing(loader._feed.batches(NumpySlabs(), line)) as batches:
+                with closing(levelled(loader, even, board)) as batches:
                     for batch in batches:
                         outcome.batches.append(batch.tolist())
                         outcome.states.append(saved(loader))
@@ -255,10 +259,9 @@ def test_ranks_that_read_ahead_differently_are_refused(ids):
     board = Board(2)
 
     def run(rank):
-        feed = fastcass.Loader(ids, 10, rank=rank, world_size=2)._feed
-        even = "pad", partial(MemoryExchange, board, rank)
+        loader = fastcass.Loader(ids, 10, rank=rank, world_size=2)
         with pytest.raises(RankError, match=r"num_workers.* is 0 on rank 0 and 4 on rank 1"):
-            next(feed.batches(NumpySlabs(), even, ahead=4 * rank))
+            next(levelled(loader, "pad", board, ahead=4 * rank))
 
     with ThreadPoolExecutor(2) as ranks:
         list(ranks.map(run, range(2)))
@@ -269,8 +272,8 @@ def test_a_rank_holds_at_most_64_batches_or_32_mib(row_bytes, most_held):
     board, value = Board(1), bytes(row_bytes)
     rows = [[int32(i), value] for i in range(3 * most_held)]
     with ScriptedNode(ScriptedTable({"id": "int", "value": "blob"}, rows)) as node:
-        feed = fastcass.Loader(fastcass.Table("ks.t", "value", cluster=node.address), 1)._feed
-        steps = feed.batches(NumpySlabs(), ("pad", partial(MemoryExchange, board, 0)))
+        loader = fastcass.Loader(fastcass.Table("ks.t", "value", cluster=node.address), 1)
+        steps = levelled(loader, "pad", board)
         assert sum(1 for _ in steps) == len(rows)
     reports = [Report(*json.loads(sent[0])) for sent in board.rounds.values()]
     assert max(report.held for report in reports) == most_held
@@ -279,8 +282,8 @@ def test_a_rank_holds_at_most_64_batches_or_32_mib(row_bytes, most_held):
 def test_the_bound_on_held_batches_counts_their_padding():
     board, padded = Board(1), fastcass.Column("payload", dtype="int64", pad_to=4096)
     with ScriptedNode(ScriptedTable.counting(10_000)) as node:
-        feed = fastcass.Loader(fastcass.Table("ks.t", padded, cluster=node.address), 64)._feed
-        steps = feed.batches(NumpySlabs(), ("pad", partial(MemoryExchange, board, 0)))
+        loader = fastcass.Loader(fastcass.Table("ks.t", padded, cluster=node.address), 64)
+        steps = levelled(loader, "pad", board)
         assert sum(len(batch.lengths) for batch in steps) == 10_000
     reports = [Report(*json.loads(sent[0])) for sent in board.rounds.values()]
     assert max(report.held for report in reports) == (32 << 20) // (64 * 4096 * 8)

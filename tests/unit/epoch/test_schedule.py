@@ -59,13 +59,13 @@ def test_threads_that_begin_at_once_get_different_epochs(monkeypatch):
         return make(epoch)
 
     monkeypatch.setattr(progress, "Meter", slow_meter)
-    begun = on_threads(progress.Schedule().begin, [Shard()] * 4)
+    begun = on_threads(progress.EpochCounter().begin, [Shard()] * 4)
     assert sorted(each.epoch for each in begun) == [0, 1, 2, 3]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_copy_or_a_fork_does_not_inherit_a_lock_that_another_thread_holds():
-    schedule = progress.Schedule()
+    schedule = progress.EpochCounter()
     copies = [copy.deepcopy(schedule), pickle.loads(pickle.dumps(schedule))]
     lock = schedule._lock.current
     assert on_threads(lock.acquire, [True]) == [True]

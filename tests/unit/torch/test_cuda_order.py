@@ -56,7 +56,7 @@ def test_pinned_batches_stay_on_the_allocators_storage(gpu, node):
 
 
 def test_kept_batches_are_pageable_past_the_cap(gpu, ids, monkeypatch):
-    monkeypatch.setattr(_slabs, "_MOST_PINNED_BYTES", 10 * 512)
+    monkeypatch.setattr(_slabs, "_MAX_PINNED_BYTES", 10 * 512)
     loader = DataLoader(ids, 128, pin_memory=True)
     kept = list(loader)
     assert (len(kept), len(gpu.pinned)) == (40, 10)

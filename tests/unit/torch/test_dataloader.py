@@ -104,11 +104,11 @@ def test_an_argument_that_is_passed_overrides_the_datasets_even_if_false(ids):
     dataset = CassandraIterableDataset(ids, 2048, shuffle=True, drop_last=True, timeout=5)
     assert flat(DataLoader(dataset, shuffle=False)) == ALL[:4096]
     assert flat(DataLoader(dataset, None, False, drop_last=False)) == ALL
-    assert DataLoader(dataset, timeout=0).dataset._feed.options.timeout is None
+    assert DataLoader(dataset, timeout=0).dataset._runner.options.timeout is None
     assert DataLoader(dataset).dataset is DataLoader(dataset, shuffle=True).dataset is dataset
     unordered = CassandraIterableDataset(ids, 100, in_order=False, pin_memory=True)
     loader = DataLoader(unordered, in_order=True, pin_memory=False)
-    assert (loader.state_dict()["epoch"], loader.dataset._pin_memory) == (0, False)
+    assert (loader.state_dict()["epoch"], loader.dataset._runner.options.pin_memory) == (0, False)
 
 
 def test_a_collate_fn_that_is_false_is_called(ids):

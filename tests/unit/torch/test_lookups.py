@@ -69,7 +69,7 @@ def test_a_stateful_dataloader_resumes_it(dataset):
 
 
 def test_fewer_keys_share_a_query_where_rows_are_large(dataset, asked):
-    dataset._reader._connect()[0].pace.page.row_bytes = 256 << 10
+    dataset._rows.handle.open().source.pace.page.row_bytes = 256 << 10
     assert dataset.__getitems__(range(12)) == list(range(12))
     assert list(map(len, asked)) == [4, 4, 4]
 

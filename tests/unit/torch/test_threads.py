@@ -56,7 +56,7 @@ def test_only_one_thread_takes_a_pinned_slab_that_has_been_sent(monkeypatch):
     monkeypatch.setattr(Event, "query", finished_slowly)
     slabs = _slabs.CudaSlabs(torch.device("cuda"), 2)
     slabs._sent.append((torch.empty(64, dtype=torch.uint8), gpu.current.record_event()))
-    one, other = (host for _, (host, _) in on_threads(slabs.take, [64, 64]))
+    one, other = (host for _, host in on_threads(slabs.take, [64, 64]))
     assert one.data_ptr() != other.data_ptr()
 
 
@@ -66,7 +66,7 @@ def test_the_cap_on_pinned_memory_holds_for_all_threads_together(monkeypatch):
         return FakeCuda.empty(gpu, *arguments, **keywords)
 
     monkeypatch.setattr(_slabs, "torch", gpu := FakeCuda())
-    monkeypatch.setattr(_slabs, "_MOST_PINNED_BYTES", 0)
+    monkeypatch.setattr(_slabs, "_MAX_PINNED_BYTES", 0)
     gpu.empty = slowly
     assert len(on_threads(_slabs.PinnedSlabs().take, [64] * 8)) == 8
     assert len(gpu.pinned) == 4

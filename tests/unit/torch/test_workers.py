@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import fastcass
-from fastcass._pipeline.runner import Feed
+from fastcass._pipeline.opening import TableHandle
 from fastcass.errors import DataError, StoppedError
 from fastcass.torch import CassandraIterableDataset, DataLoader
 from tests.support.epochs import interrupted, listed, resumed
@@ -146,8 +146,10 @@ def test_workers_run_worker_init_fn(ids):
 
 def test_torchs_own_workers_share_the_queue_the_concurrency_and_the_caps(ids, monkeypatch):
     bounds = {"queue_bytes": 8 << 20, "concurrency": 6, "max_rows_per_s": 4e6}
-    opened, opening = [], Feed.open  # Each forked worker has its own list.
-    monkeypatch.setattr(Feed, "open", lambda feed: opened.append(feed.settings) or opening(feed))
+    opened, opening = [], TableHandle.open  # Each forked worker has its own list.
+    monkeypatch.setattr(
+        TableHandle, "open", lambda it: opened.append(it.request.settings) or opening(it)
+    )
     loader = torch.utils.data.DataLoader(
         CassandraIterableDataset(ids, 5000, **bounds),
         None,
