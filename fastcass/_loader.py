@@ -19,13 +19,12 @@ from fastcass._spec.options import (
 from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
+from fastcass._util.lifetime import Closing
 
 State = Mapping[str, Any] | Sequence[Mapping[str, Any]]  # One rank's state, or those of all ranks.
 
-NO_LENGTH = "A scan has no len(), as rows are not counted. Pass steps_per_epoch= for one."
 
-
-class Controls:
+class Controls(Closing):
     """The methods that every scanning loader has."""
 
     _runner: EpochRunner
@@ -99,11 +98,13 @@ class Controls:
         """Release connections, threads and buffers. Batches stay valid. A new epoch reconnects."""
         self._runner.handle.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
+    def __len__(self) -> int:
+        """Return `steps_per_epoch`. An estimate would make trainers cut the epoch short."""
+        if (steps := self._runner.options.steps_per_epoch) is None:
+            raise TypeError(
+                "A scan has no len(), as rows are not counted. Pass steps_per_epoch= for one."
+            )
+        return steps
 
     def __bool__(self) -> bool:
         return True  # Otherwise Python would ask for a length.
@@ -143,12 +144,6 @@ class Loader(Controls):
     def __aiter__(self) -> AsyncIterator[Any]:
         runner, shard, slabs = self._runner, self._shard, self._slabs
         return AsyncEpochIterator(lambda count: runner.batches(shard, slabs, received=count))
-
-    def __len__(self) -> int:
-        """It is never an estimate: trainers stop at the length, and would cut the epoch short."""
-        if (steps := self._runner.options.steps_per_epoch) is None:
-            raise TypeError(NO_LENGTH)
-        return steps
 
     def __repr__(self) -> str:
         return f"Loader({self._runner.table!r}, batch_size={self._runner.options.batch_size})"

@@ -29,7 +29,7 @@ with needs_extra("ray"):
 
 __all__ = ["read_cassandra"]
 
-# Tasks spend time on starting and on handing over, so together they get twice a loader's pages.
+# Tasks lose time in starting and in handing over blocks, so they get twice a loader's concurrency.
 _PAGES_PER_TASK = 2
 
 # The parameters of `read_datasource` that are not options of `ray.remote`.
@@ -51,7 +51,7 @@ def read_cassandra(
 
     Args:
         table: What to read.
-        override_num_blocks: The number of read tasks, each of which reads a slice of the ring.
+        override_num_blocks: The number of read tasks, each of which reads one shard.
             Left out, it follows from the table's size.
         ray_remote_args: Options for those tasks, as for `ray.remote`.
         settings: Those that `Loader` takes. They are settled here, from keywords and this process's
@@ -96,7 +96,7 @@ def _remote_keywords(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _CassandraDatasource(ray.data.Datasource):  # type: ignore[misc]
-    """It is no dataclass and has no repr: Ray would export those, with any password."""
+    """A Ray datasource. Not a dataclass, and no repr: Ray would export them, with any password."""
 
     def __init__(self, request: OpenRequest, tasks: int | None) -> None:
         super().__init__()

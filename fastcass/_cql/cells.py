@@ -19,7 +19,7 @@ def count_values(cql_type: CqlType, data: memoryview) -> int:
         return sum(count_values(members[0], part) for part in vector_elements(cql_type, data))
     reader, total = Reader(data), 0
     if cql_type.kind in ("tuple", "udt"):
-        total = len(members)  # It may stop early, and the missing fields become None.
+        total = len(members)  # The cell may stop early, and the missing fields become None.
         for member in members:
             if reader.at_end:
                 break

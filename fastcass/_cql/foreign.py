@@ -56,7 +56,7 @@ def elements_of(value: object) -> list[Any]:
     if isinstance(collection, np.ndarray):
         is_native = collection.dtype.kind in "biuOSU" or collection.dtype == np.float64
         return collection.tolist() if is_native and collection.ndim == 1 else list(collection)
-    # These can be iterated too, but they would give characters, bytes or names.
+    # Strings, bytes and mappings are iterable too, but would give characters, bytes or keys.
     is_whole = isinstance(collection, str | bytes | bytearray | memoryview | Mapping)
     if is_whole or is_frame(collection) or not isinstance(collection, Iterable):
         raise TypeError(f"it is a {type(value).__name__}, and a collection of values is needed")

@@ -81,7 +81,7 @@ def encode_frames(requests: Iterable[Scattered], streams: Iterable[int]) -> byte
 
 
 def acknowledged_streams(data: memoryview) -> list[int]:
-    """Return the stream ids of the run of bare acknowledgements at the start of `data`."""
+    """Return the stream ids of the consecutive bare acknowledgements at the start of `data`."""
     run = _ACKNOWLEDGEMENTS.match(data)
     return [stream for (stream,) in _ACKNOWLEDGEMENT.iter_unpack(run[0] if run else b"")]
 

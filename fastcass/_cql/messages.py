@@ -73,7 +73,7 @@ class Prepared:
 
 
 def startup(compression: str = "none") -> Request:
-    # Unasked, an overloaded node stops reading its socket, and the client cannot tell why.
+    # Without THROW_ON_OVERLOAD, an overloaded node stops reading its socket and sends no error.
     options = {"CQL_VERSION": "3.0.0", "DRIVER_NAME": "fastcass", "THROW_ON_OVERLOAD": "1"}
     if compression != "none":
         options["COMPRESSION"] = compression

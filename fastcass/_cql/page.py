@@ -13,7 +13,7 @@ class Origin(NamedTuple):
 
     tokens: tuple[int, int] = (0, 0)  # The range `(start, end]` that its rows lie in.
     region: int = 0  # Which of the shard's regions that range belongs to.
-    paging_state: bytes | None = None  # The one that asks for this very page.
+    paging_state: bytes | None = None  # The paging state that requested this page.
     skipped_rows: int = 0  # The rows at the start of the slice that a bookmark has passed over.
 
 
@@ -26,7 +26,7 @@ class Page(NamedTuple):
     data: memoryview
     row_count: int
     column_count: int
-    paging_state: bytes | None = None  # It asks for the next page of the same query, if any.
+    paging_state: bytes | None = None  # Requests the query's next page. None on the last one.
     origin: Origin = Origin()
     ends_slice: bool = False
 

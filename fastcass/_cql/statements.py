@@ -1,4 +1,4 @@
-"""The CQL text that fastcass sends. Names are always quoted, and values always bound."""
+"""Builds CQL text. Names are always quoted. Values are bound, except in schema statements."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -130,7 +130,7 @@ def parse_class(text: str, depth: int = 0, wrappers: int = 0) -> CqlType:
             case ("ListType" | "SetType", [_]) | ("MapType", [_, _]) | ("TupleType", _):
                 members = tuple(parse_class(inner, depth + 1) for inner in arguments)
                 return CqlType(_CONTAINER_BY_CLASS[java], members)
-    except SchemaError:  # It is a ValueError too.
+    except SchemaError:  # A subclass of ValueError, which the next clause would catch.
         raise
     except ValueError:
         raise malformed(f"the type {text[:200]!r}") from None

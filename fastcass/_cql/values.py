@@ -18,7 +18,7 @@ from fastcass._cql.units import warn_of_other_units
 from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES, PROTOCOL_VERSION, MalformedReplyError
 from fastcass.errors import ConfigError, DataError
 
-_MAX_VALUES = MAX_CELL_BYTES // 8  # Each costs a pointer at least.
+_MAX_VALUES = MAX_CELL_BYTES // 8  # Each decoded value takes at least an 8-byte pointer.
 
 _IN_ADVICE = "The values for `IN ?` are one of them, as in params=[values]."
 _short = reprlib.Repr()

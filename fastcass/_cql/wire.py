@@ -1,4 +1,4 @@
-"""The protocol's primitives. Every byte that Python takes from a reply passes through `Reader`."""
+"""The protocol's primitive types: `Reader` parses them, and the functions encode them."""
 
 from fastcass.errors import ClusterError
 

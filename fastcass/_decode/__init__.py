@@ -1,1 +1,1 @@
-"""From the bytes of pages to batches. Nothing else calls the extension."""
+"""Decodes the rows of pages into batches."""

@@ -40,7 +40,10 @@ def array_format(projection: Projection, first_value: FirstValue) -> "ArrayForma
 
 
 class ArrayFormat:
-    """`build` puts one value for each of `outputs` into the shape of the table's `columns`."""
+    """The `BatchFormat` of loaders: arrays in one slab, and lists of Python values.
+
+    `build` arranges one value for each of `outputs` in the shape of the table's `columns`.
+    """
 
     def __init__(
         self, outputs: Sequence[Output], build: Builder, nulls: NullPolicy = "raise"
@@ -53,7 +56,7 @@ class ArrayFormat:
             self._build_sample = partial(_build_pairs, outputs, build, True)
         self._arrays = [part for part in parts if isinstance(part, ArrayOutput)]
         self._lists = [(i, part) for i, part in enumerate(parts) if isinstance(part, ListOutput)]
-        self.fields = sorted(
+        self._fields = sorted(
             (
                 field._replace(array=index)
                 for index, output in enumerate(self._arrays)
@@ -61,10 +64,15 @@ class ArrayFormat:
             ),
             key=lambda field: field.column,
         )
-        self._offset_arrays = [field.array for field in self.fields if field.role == "offsets"]
+        self._offset_arrays = [field.array for field in self._fields if field.role == "offsets"]
         strides = [0 if array.is_ragged else array.row_bytes for array in self._arrays]
-        self._decoder = Decoder(self.fields, strides)
+        self._decoder = Decoder(self._fields, strides)
         self._fixed_layout = lru_cache(maxsize=4)(partial(_lay_out, parts, {}))
+
+    @property
+    def refuses_nulls(self) -> dict[int, bool]:
+        """Map each column in which a null is an error to whether an empty cell is a value."""
+        return {f.column: f.encoding == "raw" for f in self._fields if f.nulls == "raise"}
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
         size, offsets, placements = (
@@ -85,7 +93,7 @@ class ArrayFormat:
         return Decoded(slab, size, parts, self._build_sample if rows is None else self._build)
 
     def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault:
-        return Fault(error, columns, self.fields, self._arrays, self._nulls)
+        return Fault(error, columns, self._fields, self._arrays, self._nulls)
 
     def _ragged_layout(self, spans: list[Span], rows: int | None) -> _Layout:
         """The size of ragged values is known only from the rows, so they are measured first."""

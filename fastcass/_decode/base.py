@@ -23,7 +23,7 @@ Slab = TypeVar("Slab")
 
 Span = tuple[Rows, int, int]  # Some rows, from a start up to a stop.
 
-# Given a size, returns memory that nobody else can see, and the slab by which it is known.
+# Given a size, returns unshared memory to decode into, and the slab that owns that memory.
 Take = Callable[[int], tuple[Memory, Slab]]
 
 # Given a column's name and whether to pass over nulls, returns the table's first cell of it.
@@ -44,7 +44,7 @@ class Placement(NamedTuple):
 
 
 class Decoded(NamedTuple, Generic[Slab]):
-    """A batch whose values are in its slab, before any array has been made on that."""
+    """A decoded batch before delivery: its values are in `slab`, but no array views them yet."""
 
     slab: Slab
     size: int  # In bytes.
@@ -57,10 +57,10 @@ class Decoded(NamedTuple, Generic[Slab]):
 
 
 class BatchFormat(Protocol):
-    """It never changes once it is made, so any number of threads may decode with it at once."""
+    """Decodes rows into batches. A format is immutable, so many threads may use it at once."""
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
-        """Decode `spans`, which hold `rows` rows. None is one sample, without a batch axis.
+        """Decode `spans`, which hold `rows` rows. `rows=None` is one sample with no batch axis.
 
         Raises `CellError` for a cell that does not fit.
         """

@@ -16,7 +16,7 @@ _MAX_SHOWN_BYTES = 64 << 10
 
 
 class Fault:
-    """The cell that a `CellError` is about. The last three arguments are those of its decoder."""
+    """The cell that a `CellError` is about. `fields`, `arrays` and `nulls` are its format's."""
 
     def __init__(
         self,

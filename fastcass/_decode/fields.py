@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.wire import CELL_LIMIT, MAX_CELL_BYTES
 from fastcass._decode.fills import constant_row
@@ -19,7 +17,7 @@ from fastcass._decode.outputs import (
     storage_dtype,
 )
 from fastcass._native.decoder import NUMBERS
-from fastcass._spec.columns import UNSET, Column, Stack
+from fastcass._spec.columns import UNSET, Column, Stack, native_name
 from fastcass._util.containers import Masked, Padded, Ragged
 
 
@@ -106,7 +104,7 @@ def _plan_varying(entry: Column, column: Selected, masked: bool) -> PairOutput:
 
 
 def _plan_stack(stack: Stack, columns: Sequence[Selected], masked: bool) -> ArrayOutput:
-    dtype, shape = _native_name(stack.dtype), (len(columns),)
+    dtype, shape = native_name(stack.dtype), (len(columns),)
     width = storage_dtype(dtype).itemsize
     fills = None if stack.fill is UNSET else constant_row(stack.fill, dtype, shape, columns[0].spec)
     fields = []
@@ -143,18 +141,14 @@ def _field(
         target = dtype
     else:
         raise refusal(column.spec, f"it cannot become {dtype}. Leave dtype= out for {form.dtype}.")
-    if form.source == "uint8":  # Plain bytes, whatever the array makes of them.
+    if form.source == "uint8":  # The bytes are copied as they are, so count bytes.
         count *= storage_dtype(dtype).itemsize
     nulls = nulls if fill is None else "fill"
     return Field(column.index, form.encoding, form.source, target, count, fill, nulls=nulls)
 
 
 def _dtype(entry: Column, form: Form) -> str:
-    return _native_name(form.dtype if form.encoding == "raw" else entry.dtype or form.dtype)
-
-
-def _native_name(dtype: str) -> str:
-    return dtype if dtype == "bfloat16" else np.dtype(dtype).name
+    return native_name(form.dtype if form.encoding == "raw" else entry.dtype or form.dtype)
 
 
 def _check_size(spec: ColumnSpec, shape: tuple[int, ...], dtype: str) -> None:

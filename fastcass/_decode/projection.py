@@ -12,7 +12,7 @@ from fastcass._spec.table import NullPolicy, TableSpec
 
 
 class Projection(NamedTuple):
-    names: tuple[str, ...]  # The columns to select. Twice would put the server on a slower path.
+    names: tuple[str, ...]  # The columns to select, each once: a repeat slows the server.
     # Each entry of `columns`, with the defaults that `write` has recorded, and the columns in it.
     entries: Sequence[tuple[Column | Stack, Sequence[Selected]]]
     build: Builder
@@ -23,7 +23,7 @@ class Projection(NamedTuple):
 def project(
     table: TableSpec, schema: Schema, describe: Callable[[tuple[str, ...]], Sequence[ColumnSpec]]
 ) -> Projection:
-    """`describe` gives the types of the columns that it is asked for."""
+    """Match the table's `columns` with its schema. `describe` returns the named columns' types."""
     entries, build = flatten(table.columns, schema.columns)
     wanted = [[match_name(n, schema.columns, table.name) for n in names_of(e)] for e in entries]
     recorded = read_comment(schema.comment, schema.types, table.name)

@@ -20,7 +20,7 @@ class Slabs(ABC, Generic[Slab]):
 
     @abstractmethod
     def take(self, size: int) -> tuple[Memory, Slab]:
-        """Return memory that nobody else can see, and the slab by which `view` knows it."""
+        """Return unshared memory to decode into, and its slab, which is later passed to `view`."""
 
     @abstractmethod
     def view(self, slab: Slab, placement: Placement) -> object:

@@ -54,7 +54,7 @@ def read_table(table: TableSpec, settings: Settings) -> Any:
 def _as_decimals(texts: Any, *, keep_scales: bool) -> Any:
     """Return a column of numbers in text as Arrow decimals, or unchanged if they are too wide.
 
-    An Arrow decimal has one scale, which only the whole column can tell.
+    An Arrow decimal type has one scale for all values, so choosing it takes the whole column.
     `keep_scales` is for a partition key, in which 1.5 and 1.50 are different partitions.
     """
     values = [None if text is None else Decimal(text) for text in texts.to_pylist()]

@@ -1,7 +1,7 @@
 """A list of primary keys, held in a few arrays.
 
-A forked worker that reads a Python object writes its reference count, and so copies its page. It
-can read arrays without that.
+A forked worker that reads a Python object changes its reference count, which copies the memory
+page that holds the object. Reading an array copies nothing.
 """
 
 import warnings
@@ -145,7 +145,7 @@ def _encoded(values: Any, spec: ColumnSpec) -> Cells:
         numbers = np.asarray(values if is_plain else None)
         if numbers.ndim == 1 and numbers.dtype.kind in "iu":
             stored = numbers.astype(dtype)
-            if np.array_equal(stored, numbers):  # Otherwise the slow way names the culprit.
+            if np.array_equal(stored, numbers):  # Otherwise `encode_values` names the bad value.
                 return Cells(stored.view(f"V{stored.itemsize}"), None)
     cells = encode_values(spec, values, "keys")
     lengths = np.fromiter(map(len, cells), np.int64, len(cells))
@@ -153,7 +153,7 @@ def _encoded(values: Any, spec: ColumnSpec) -> Cells:
 
 
 def _refuse_masked(keys: Keys, table: str) -> None:
-    """Primary keys differ, unless a mask hides them. Many indices would then give one row."""
+    """Raise if keys repeat, which means that the server has masked them for this role."""
     first = keys.take(range(min(len(keys), _KEYS_COMPARED)))
     if len(set(first)) < len(first):
         raise AuthenticationError(

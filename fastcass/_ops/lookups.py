@@ -15,7 +15,6 @@ from fastcass._pipeline.opening import OpenRequest, OpenTable, TableHandle, clus
 from fastcass._pipeline.stages import index_rows
 from fastcass._sources.base import Names, describe_key
 from fastcass._sources.cassandra.fetcher import Found, RowKey
-from fastcass._sources.cassandra.source import CassandraSource
 from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec
 from fastcass.errors import ConfigError, DataError
@@ -25,10 +24,6 @@ class _Started(NamedTuple):
     table: OpenTable
     keys: list[RowKey]
     pages: Future[list[Found]]
-
-    @property
-    def source(self) -> CassandraSource:
-        return cluster_of(self.table)
 
 
 class KeyedRows:
@@ -42,20 +37,21 @@ class KeyedRows:
     @classmethod
     def open(cls, table: TableSpec, keys: object, settings: Settings) -> Self:
         """Encode the user's `keys` or, with None, scan the table for its own."""
-        if keys is not None and (table.where or table._splits or table.nulls == "skip"):
-            raise ConfigError(
-                'keys= names the rows, so the table can have no where=, split or nulls="skip". '
-                "Leave keys= out to get the rows that those choose."
-            )
         request = OpenRequest(table, settings, format_columns=_with_last_key_column)
         with closing(TableHandle(request)) as handle:
             opened = handle.open()
             key_columns = opened.source.describe(opened.source.info.schema.primary_key).specs
+        is_filtered = table.where or table._splits or opened.row_filter.stages
+        if keys is not None and (is_filtered or table.nulls == "skip"):
+            raise ConfigError(
+                'keys= names the rows, so the table can have no where=, split or nulls="skip". '
+                "Leave keys= out to get the rows that those choose."
+            )
         found = scanned_keys(table, settings) if keys is None else given_keys(keys, key_columns)
         return cls(request._replace(profile=opened.profile), found, key_columns)
 
     def shared_by(self, processes: int) -> Self:
-        """Return one process's copy, whose settings are its part of the caps."""
+        """Return a copy for one of `processes` workers, with its share of the settings' limits."""
         request = self.handle.request
         own = request._replace(settings=request.settings.shared_by(processes))
         return type(self)(own, self.keys, self._key_columns)
@@ -82,11 +78,11 @@ class KeyedRows:
                     unused.pages.cancel()
 
     def _forget_a_replaced_table(self) -> None:
-        """If the table has another id or comment, make the next look-up learn it anew."""
+        """If the table's id or comment has changed, make the next look-up open the table again."""
         if table := self.handle.kept:
             source = cluster_of(table)
             if not source.engine.run(source.client.table_is_unchanged()):
-                self.handle = TableHandle(self.handle.request._replace(profile=None))
+                self.handle.replace(table, None)
 
     def _start(self, indices: Iterable[int]) -> _Started:
         keys, table = self.keys.take(indices), self.handle.open()
@@ -96,7 +92,7 @@ class KeyedRows:
         table, keys, names = started.table, started.keys, started.table.row_filter.names
         last = names.index(self._key_columns[-1].name)
         rows, places = Rows(len(names)), dict[tuple[bytes | None, ...], int]()
-        for prefix, page in started.source.engine.wait(started.pages):
+        for prefix, page in cluster_of(table).engine.wait(started.pages):
             first = len(rows)
             index_rows(rows, page.data, page.row_count, page.origin)
             cells = enumerate(rows.values(first, len(rows), last, False), first)

@@ -9,7 +9,8 @@ Limit = Literal[
     "server", "network", "rate cap", "disk", "decoding", "transforms", "other ranks", "model"
 ]
 
-# Pages and workers run beside the model. A loop that waits this much for them runs at their pace.
+# Fetching and workers overlap with the model, so waiting this share of the time makes them the
+# limit.
 _TELLING_SHARE = 0.15
 
 _SENTENCES: dict[Limit, str] = {

@@ -16,7 +16,7 @@ _END = object()
 
 
 class EpochIterator:
-    """A generator that has raised looks exhausted afterwards. This raises again instead.
+    """Iterates over one epoch. After a failure it raises again, where a generator would just end.
 
     Threads that share one iterator take turns, and each batch goes to one of them.
     """
@@ -51,7 +51,7 @@ class EpochIterator:
 
 
 class AsyncEpochIterator:
-    """Steps an epoch on a thread, so that neither waiting nor decoding holds up the user's loop.
+    """Runs an epoch on a thread, so that neither waiting nor decoding blocks the event loop.
 
     A wait that is cancelled loses nothing: the next one gets its batch. The thread is a daemon of
     its own, because Python waits for an executor's threads at exit, however long they block.

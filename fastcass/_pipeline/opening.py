@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from fastcass._decode.arrays import array_format
 from fastcass._decode.base import BatchFormat, Decoded, FirstValue, Slab, Span, Take
@@ -26,8 +26,9 @@ from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec
 from fastcass._util.lifetime import Lifetime
 from fastcass._util.process_lock import ProcessLock
+from fastcass.errors import ConfigError
 
-_FEW_PARTITIONS = 20  # A split of fewer is typically a quarter larger or smaller than its share.
+_FEW_PARTITIONS = 20  # With fewer, a split typically misses its share of the rows by a quarter.
 
 
 def _own_columns(projection: Projection) -> Names:
@@ -78,7 +79,7 @@ class OpenTable:
         )
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
-        """Decode a batch. Scans do not carry keys, so that of a bad row is looked up only then."""
+        """Decode a batch. A scan selects no keys, so a bad row's key is fetched for the error."""
         try:
             return self.format.decode(spans, rows, take)
         except CellError as error:
@@ -95,7 +96,8 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     # Another kind of source would be chosen here, by what the table asks for.
     source: TableSource = open_cassandra(table, request.sharding, settings, lifetime)
     projection = project(table, source.info.schema, lambda names: source.describe(names).specs)
-    row_filter = RowFilter.selecting(request.format_columns(projection), row_stages(projection))
+    stages = row_stages(table, projection)
+    row_filter = RowFilter.selecting(request.format_columns(projection), stages)
     selected = source.describe(row_filter.names)
 
     cache, known = None, request.profile
@@ -131,17 +133,19 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
 
 def cluster_of(table: OpenTable) -> CassandraSource:
     """Return the table's source, for what only a live cluster can do, such as look-ups by key."""
-    return cast(CassandraSource, table.source)
+    if not isinstance(table.source, CassandraSource):
+        raise ConfigError(f"This needs a live cluster, and {table.spec.name} is not read from one.")
+    return table.source
 
 
 class TableHandle:
-    """Opens a table on first use, and again after `close`, in another process or once replaced."""
+    """Opens a table on first use, and again after `close` or `replace`, or in a new process."""
 
     def __init__(self, request: OpenRequest) -> None:
         self.request = request
-        self.info: TableInfo | None = None  # It outlasts `close`, so that a state needs no cluster.
+        self.info: TableInfo | None = None  # Kept after `close`: a state then needs no cluster.
         self._table: OpenTable | None = None
-        # Also of tables that have been replaced. Each lives while an epoch still reads it.
+        # The lifetimes of the open table and of replaced ones, which an epoch may still be reading.
         self._lifetimes: list[weakref.ref[Lifetime]] = []
         self._opening = ProcessLock()
 
@@ -169,10 +173,10 @@ class TableHandle:
             return table
 
     def replace(self, old: OpenTable, new: OpenTable | None) -> None:
-        """Give `new` to later epochs. With None, the next one opens the table again."""
+        """Give `new` to later epochs. With None, the next one opens and samples it again."""
         with self._opening.current:
             if self._table is old:
-                self._table = new
+                self._table, self.request = new, self.request._replace(profile=None)
 
     def close(self) -> None:
         for ref in self._lifetimes:

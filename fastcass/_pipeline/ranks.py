@@ -3,7 +3,7 @@
 Ranks work in rounds. Each decodes a few batches ahead and reports how many it holds, and every
 rank draws the same conclusion from the same reports: take so many steps, stop, or fail. A step is
 granted only when all ranks hold its batch, so none waits for a step that another will not take.
-A report also carries the rank's position after each batch, which makes every rank's state whole.
+A report also has the rank's position after each batch, so each rank's state covers all ranks.
 """
 
 from collections import deque
@@ -28,7 +28,7 @@ _MAX_BATCHES_HELD, _MAX_BYTES_HELD = 64, 32 << 20
 
 
 class Exchange(Protocol):
-    """One epoch's line to the other ranks. Messages are JSON values."""
+    """A channel to the other ranks, for one epoch. Messages are JSON values."""
 
     def swap(self, message: Any) -> list[Any]:
         """Send a message for the next round, and return every rank's, by rank."""
@@ -40,7 +40,7 @@ class Exchange(Protocol):
 class Levelling(NamedTuple):
     mode: EvenMode
     connect: Callable[[], Exchange]
-    ahead: int = 0  # How many batches the later stages take before they give the first.
+    ahead: int = 0  # How many batches the transforms and the copy to the device read ahead.
 
 
 class Report(NamedTuple):
@@ -66,7 +66,7 @@ class _Held(NamedTuple, Generic[Slab]):
 
 
 class EvenSteps(Generic[Slab]):
-    """One rank's side of one epoch.
+    """Runs the rounds of one epoch for this rank.
 
     `begin` is called only in the first round, so that the other ranks hear of a failure to connect.
     """
@@ -133,7 +133,7 @@ class EvenSteps(Generic[Slab]):
                 exchange.leave(Report(self._state.shard.reader, self._terms, failure=reason))
 
     def _fill(self, wanted: int) -> None:
-        """Decode until `wanted` batches are held. An error is kept, to be raised in its place."""
+        """Decode until `wanted` batches are held. An error is raised later, after those batches."""
         held_bytes = sum(held.size for held in self._held)
         try:
             while len(self._held) < wanted and held_bytes < _MAX_BYTES_HELD and not self._failure:
@@ -172,7 +172,7 @@ class EvenSteps(Generic[Slab]):
         return Report(reader, self._terms, len(self._held), self._own, self._ended, failure, places)
 
     def _check(self, reports: list[Report], taken: int) -> None:
-        """Raise on every rank or on none."""
+        """Raise if the reports show a failure or a disagreement. Every rank does the same."""
         if self._failure and not self._held:
             raise self._failure
         for rank, report in enumerate(reports):

@@ -87,7 +87,7 @@ class ShardReader:
                         self._report_changed_rows(window)
                         runs = window.runs_from_known_row()
                         break
-                    if not padding and not window.run.given:  # A begun window has been counted.
+                    if not padding and not window.run.given:  # A resumed window is already counted.
                         self._state.meter.skipped_rows += window.dropped_rows
                     if len(window.rows):
                         yield window
@@ -97,7 +97,7 @@ class ShardReader:
     def _repeated_windows(self, begun: Sequence[Run]) -> Generator[Window, None, None]:
         """Yield the shard's rows without end or, if it has none, those of the next shard with any.
 
-        `begun` is the rest of a repeat in which a checkpoint was saved.
+        When resuming inside the padding, `begun` is what is left of that pass over the shard.
         """
         shard = begun[0].shard if begun else self._state.shard
         yield from self._windows(begun, padding=True)

@@ -26,7 +26,7 @@ class ResumeMark(Protocol):
 
 
 class Step(NamedTuple):
-    """A batch's place in its epoch. It travels with the batch, and counts only on delivery."""
+    """A batch's place in its epoch. It travels with the batch, which is counted on delivery."""
 
     rows: int
     padded_rows: int

@@ -153,7 +153,10 @@ class EpochRunner:
 
     @cached_property
     def _reads(self) -> Json:
-        """What decides the rows and their order, as a state holds it. Values are only digests."""
+        """The arguments that decide the rows and their order, as a state stores them.
+
+        Bound values are stored only as digests.
+        """
         table, options, sharding = self.table, self.options, self.options.sharding
         if not options.in_order:
             raise StateError("A loader with in_order=False cannot resume. Leave in_order out.")

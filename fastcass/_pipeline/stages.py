@@ -1,4 +1,4 @@
-"""Row stages: steps that drop rows from a window, after it is filled and before it is shuffled.
+"""Row stages drop rows from a window, after it is filled and before it is shuffled.
 
 They run before batching, so batches stay full. A new stage implements `RowStage` in a file of its
 own, and `row_stages` adds it for the tables that ask for it. Loaders, counts, estimates, Arrow and
@@ -17,21 +17,28 @@ from fastcass._decode.projection import Projection
 from fastcass._native.decoder import Rows
 from fastcass._sources.base import Names
 from fastcass._spec.columns import UNSET
+from fastcass._spec.table import TableSpec
 from fastcass.errors import DataError
 
 
 class RowStage(Protocol):
-    """It must decide on each row alone, and the same way each time, or a resume would differ."""
+    """Drops some rows of a window.
+
+    A stage must judge each row on its own, and the same way each time, or a resume would differ.
+    """
 
     @property
     def columns(self) -> Names:
         """The columns that it reads. They are selected even if no batch holds them."""
 
     def apply(self, rows: Rows, names: Names) -> None:
-        """Remove rows in place. `names` are the columns that each row holds."""
+        """Remove rows in place, as `rows.select` does. Each row holds the columns `names`."""
 
     def fingerprint(self, names: Names) -> bytes:
-        """Return what a window's digest must cover, since a position counts the rows that stay."""
+        """Return bytes that identify this stage's rule. They go into each window's digest.
+
+        A position counts the rows that stay, so a resume must notice that the rule has changed.
+        """
 
 
 class SkipNulls(NamedTuple):
@@ -48,7 +55,7 @@ class SkipNulls(NamedTuple):
         rows.drop_nulls(self._by_index(names))
 
     def fingerprint(self, names: Names) -> bytes:
-        """It is in users' states, as `((0, False),)` or `((0, False), (2, True))`."""
+        """Saved digests cover this exact text, such as `((0, False),)`, so it must not change."""
         pairs = [f"({index}, {is_blob})" for index, is_blob in self._by_index(names)]
         return f"({', '.join(pairs)}{',' if len(pairs) == 1 else ''})".encode()
 
@@ -56,21 +63,21 @@ class SkipNulls(NamedTuple):
         return [(names.index(name), is_blob) for name, is_blob in self.required.items()]
 
 
-def row_stages(projection: Projection) -> list[RowStage]:
+def row_stages(table: TableSpec, projection: Projection) -> list[RowStage]:
     """Return a table's stages, in the order in which they run."""
-    required = _required_columns(projection) if projection.nulls == "skip" else {}
+    required = _required_columns(projection) if table.nulls == "skip" else {}
     return [SkipNulls(required)] if required else []
 
 
 class RowFilter(NamedTuple):
-    """Some stages, for rows that hold the columns `names`."""
+    """A table's row stages, and the columns (`names`) that each row holds."""
 
     stages: Sequence[RowStage]
     names: Names
 
     @classmethod
     def selecting(cls, names: Names, stages: Sequence[RowStage]) -> "RowFilter":
-        """Rows hold `names` first, and then whatever else the stages read."""
+        """Return a filter whose rows hold `names`, and then any other columns the stages read."""
         further = (name for stage in stages for name in stage.columns)
         return cls(stages, tuple(dict.fromkeys([*names, *further])))
 
@@ -108,11 +115,11 @@ def index_rows(
 
 
 def _required_columns(projection: Projection) -> dict[str, bool]:
-    """They are those in which a loader's arrays would refuse a null. No shape bears on that."""
+    """Return the columns whose arrays would refuse a null, in the form of `SkipNulls.required`."""
     outputs = [
         plan_output(entry, columns, "skip")
         for entry, columns in projection.entries
         if entry.fill is UNSET
     ]
-    fields = ArrayFormat(outputs, list).fields
-    return {projection.names[f.column]: f.encoding == "raw" for f in fields if f.nulls == "raise"}
+    refusing = ArrayFormat(outputs, list).refuses_nulls
+    return {projection.names[column]: is_blob for column, is_blob in refusing.items()}

@@ -20,7 +20,7 @@ from fastcass._spec.options import LoaderOptions
 from fastcass._util.metrics import Meter
 from fastcass.errors import DataError, SchemaError, StateError, StoppedError
 
-# A table of fewer rows is cut into fewer slices than a scan has use for, should it grow.
+# A table with fewer rows gets few slices, so it is probed in each epoch in case it has grown.
 _SMALL_TABLE_ROWS = 4096
 
 
@@ -70,8 +70,8 @@ def _begin_checked(
     state: EpochState,
     stack: ExitStack,
 ) -> EpochRows | None:
-    """Begin the epoch as `table` plans it. If that was wrong, bring `handle` up to date instead."""
-    # A new loader would probe the table, and a resumed epoch must have the order of this one.
+    """Begin the epoch while checking `table`. If it changed, update `handle` and return None."""
+    # A resume probes the table anew, and must find the order that this epoch had.
     order_needs_probe = options.shuffle or options.steps_per_epoch is not None
     probe = order_needs_probe or table.profile.density.rows < _SMALL_TABLE_ROWS
     check = table.pages.start_check(table.row_filter.names, table.profile, probe=probe)

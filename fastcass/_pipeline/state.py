@@ -62,7 +62,7 @@ class EpochState:
     def count(self, step: Step) -> None:
         """Note that a batch is being delivered."""
         meter = self.meter
-        self._recent.append((meter.batches + 1, step))  # First, since another thread may ask.
+        self._recent.append((meter.batches + 1, step))  # Before the count, which threads read.
         meter.batches += 1
         meter.rows += step.rows
         meter.padded_rows += step.padded_rows
@@ -117,7 +117,7 @@ def _starting_state(reads: Json, epoch: int, shard: Shard, resumed: Checkpoint |
 
 
 def _check_covers(saved: Checkpoint, shard: Shard) -> None:
-    """Raise unless it has this reader's position or, if the world size differs, everyone's."""
+    """Raise unless `saved` has this reader's position or, if the world size differs, everyone's."""
     needed = [shard.reader] if saved.readers == shard.readers else range(saved.readers)
     if missing := [reader for reader in needed if reader not in saved.positions]:
         remedy = "Load this rank's own state, or the list of all ranks' states."
@@ -200,7 +200,7 @@ class EpochCounter:
     def forget_latest(self) -> None:
         self.latest = None
 
-    def begin(self, shard: Shard, received: Callable[[], int] | None) -> EpochState:
+    def begin(self, shard: Shard, received: Callable[[], int] | None = None) -> EpochState:
         with self._lock.current:
             state = self.latest = EpochState(
                 self.next_epoch, shard, self.resumed, strict=self._strict, received=received
@@ -210,7 +210,7 @@ class EpochCounter:
             return state
 
     def end(self, state: EpochState) -> None:
-        """An epoch that has failed before its first batch is still the next one."""
+        """Note the end of an epoch. One that stopped before its first batch will be run again."""
         state.end()
         failed_at_once = not state.finished and not state.meter.batches
         with self._lock.current:

@@ -23,7 +23,7 @@ class Stats:
         skipped_rows: Rows that `nulls="skip"` left out, among those read so far.
         pages: Pages received from the server.
         bytes: Their size.
-        retries: Requests that were sent again after a failure.
+        retries: Requests that were sent again, after a failure or because a node was slow.
         seconds: From the request for the first batch to the end of the epoch, or to now.
         cached_rows: Rows that came from the cache, among those read so far.
         cache_age: The age of the cache in seconds, when the epoch began. None without a cache.
@@ -80,7 +80,7 @@ class Stats:
 
 
 def combined(each: Sequence[Stats]) -> Stats:
-    """Add up the counts of loaders that one loop takes in turn. The rest is that of the slowest."""
+    """Add up the counts of loaders that one loop reads in turn. Other fields are the slowest's."""
     counts = ["rows", "batches", "pages", "bytes", "retries", "waited_seconds"]
     counts += ["padded_rows", "dropped_rows", "skipped_rows", "cached_rows"]
     totals: dict[str, Any] = {name: sum(getattr(stats, name) for stats in each) for name in counts}

@@ -36,7 +36,7 @@ _GENERATORS_TIMEOUT_SECONDS = 60
 
 @dataclass(frozen=True)
 class Transforms:
-    """The user's steps, in order: `transform` on each sample, `collate_fn`, `batch_transform`."""
+    """The user's functions, in order: `transform` per sample, `collate_fn`, `batch_transform`."""
 
     transform: Function | None = None
     collate_fn: Function | None = None
@@ -50,7 +50,7 @@ class Transforms:
         return any(step is not None for step in steps)
 
     def __call__(self, samples: Any, cells: Container[int] = ()) -> Any:
-        """Apply all steps to a list of samples, or to one sample if not `batched`.
+        """Apply all functions to a list of samples, or to one sample if not `batched`.
 
         That is how torch calls a `collate_fn`. See `collate` for `cells`.
         """
@@ -66,7 +66,7 @@ class Transforms:
         return self._finished(batch)
 
     def apply(self, batch: Any, seed: int) -> Any:
-        """Apply all steps to a decoded batch, with the global random generators seeded."""
+        """Apply all functions to a decoded batch, with the global random generators seeded."""
         with _generators_held(), _seeded(seed):
             if self.transform is None and self.collate_fn is None:
                 return self._finished(batch)
@@ -250,7 +250,7 @@ def _seeded(seed: int) -> Iterator[None]:
         random.seed(seed)
         # Both are Mersenne twisters. The extra 1 keeps NumPy's sequence from repeating Python's.
         np.random.seed([*divmod(seed, 1 << 32), 1])
-        if torch := sys.modules.get("torch"):  # A transform that draws from it has loaded it.
+        if torch := sys.modules.get("torch"):  # A transform that uses torch has imported it.
             restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
             torch.default_generator.manual_seed(seed)
         yield

@@ -36,7 +36,7 @@ class Window:
         self.rows = Rows(len(row_filter.names))
         self.padding = padding
         self.dropped_rows = 0
-        # Unless it is shuffled or resumed, it ends with its page.
+        # A shuffled or resumed window ends at `run.window_bytes`. Any other ends with its page.
         self.has_size = self.run.is_shuffled or self.run.digest is not None
         self._filter = row_filter
         self._chunks: list[memoryview] = []
@@ -125,7 +125,7 @@ def cut_windows(
 def cut_unordered_windows(
     runs: Sequence[Run], pages: Iterator[Page], row_filter: RowFilter, *, padding: bool
 ) -> Iterator[Window]:
-    """The same for the pages of one run in any order. These windows cannot be resumed."""
+    """Like `cut_windows`, for one run whose pages come in any order. These cannot be resumed."""
     (run,) = runs
     window = Window(runs, row_filter, padding=padding)
     slices = windows = 0

@@ -17,7 +17,7 @@ FORMAT = 1
 
 Json = dict[str, Any]
 
-_OPTIONAL_READS = ("where_literals",)  # Compared only if the state has them. The first had none.
+_OPTIONAL_READS = ("where_literals",)  # Compared only if present: early states lack them.
 
 
 class Checkpoint(NamedTuple):
@@ -31,7 +31,7 @@ class Checkpoint(NamedTuple):
 
 
 def dump(reads: Json, epoch: int, readers: int, positions: Mapping[int, Json | None]) -> Json:
-    """`reads` says which rows, in what order. A state loads only where it is the same."""
+    """Return a state. `reads` names the rows and their order, and must match when it is loaded."""
     by_reader = {str(reader): position for reader, position in positions.items()}
     return {
         "fastcass_format": FORMAT,
@@ -59,7 +59,7 @@ def advanced(position: Json, given: object) -> Json:
 
 
 def load(states: object, reads: Json) -> Checkpoint:
-    """One state, or the states that all ranks saved at one moment."""
+    """Load one state, or the list of states that all ranks saved at one moment."""
     listed = states if isinstance(states, list | tuple) and states else [states]
     try:
         return _merge([_load_one(state, reads) for state in listed])
@@ -117,7 +117,7 @@ def _merge(checkpoints: Sequence[Checkpoint]) -> Checkpoint:
 
 
 def _dump_run(run: Run) -> Json:
-    """Numbers that may pass 53 bits are strings, which no JSON reader rounds."""
+    """Return a run as JSON. Numbers that may exceed 53 bits are strings, so none is rounded."""
     mark, shard = run.bookmark, run.shard
     return {
         "slices": run.slices,

@@ -66,7 +66,7 @@ class EpochPlan:
         begun = [saved.positions[reader] for reader in range(saved.readers)]
         left = [run for old in begun if old and not old.padding for run in old.runs]
         runs = share_out(left, shard.reader, shard.readers)
-        # A shard that was not begun has no plan on which all readers would agree: one takes it all.
+        # Readers might cut a shard that was not begun differently, so one reader takes all of it.
         old_shard = next((run.shard for run in left), Shard(world_size=saved.readers))
         for reader in range(shard.reader, saved.readers, shard.readers):
             if not begun[reader]:
@@ -94,13 +94,13 @@ class EpochPlan:
         return self._rotated(run, measure) if self.has_fixed_steps and self.epoch else (run,)
 
     def _rotated(self, run: Run, measure: Measure) -> tuple[Run, ...]:
-        """Start at another row in each epoch, so that a fixed number of steps starves no row.
+        """Start at a different row in each epoch, so that fixed steps reach all rows in time.
 
         Finding a row inside a slice takes a count of that slice, which is one more read of it.
         """
         place, within = divmod(spread(self.epoch, run.slices * _PLACES_IN_SLICE), _PLACES_IN_SLICE)
         if run.is_shuffled:
-            place = 0  # The first slice is another in each epoch anyway.
+            place = 0  # The shuffle puts a different slice first in each epoch anyway.
         rows, size = measure(run.between(place, place + 1))
         if run.is_shuffled and size + INDEX_BYTES * rows <= run.window_bytes:
             return (run,)  # The shuffle reaches every row of such a slice.

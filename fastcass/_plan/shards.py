@@ -32,9 +32,10 @@ class RangeShards(_Ranges):
         bounds: Ascending values. n bounds make n + 1 ranges, and each bound begins its range.
 
     Example:
+        >>> labels = fastcass.Table("shop.samples", "label", allow_filtering=True)
         >>> sharding = fastcass.RangeShards("id", [200])
-        >>> loader = fastcass.Loader(table, 600, sharding=sharding, rank=0, world_size=2)
-        >>> [len(labels) for features, labels in loader]
+        >>> loader = fastcass.Loader(labels, 600, sharding=sharding, rank=0, world_size=2)
+        >>> [len(batch) for batch in loader]
         [200]
     """
 
@@ -48,9 +49,10 @@ class CompositeShards(_Ranges):
         bounds: Ascending values. n bounds make n + 1 ranges, and each bound begins its range.
 
     Example:
+        >>> labels = fastcass.Table("shop.samples", "label", allow_filtering=True)
         >>> options = dict(sharding=fastcass.CompositeShards("id", [200]), world_size=4)
-        >>> ranks = [fastcass.Loader(table, 600, rank=rank, **options) for rank in (0, 1)]
-        >>> sum(len(labels) for loader in ranks for features, labels in loader)
+        >>> ranks = [fastcass.Loader(labels, 600, rank=rank, **options) for rank in (0, 1)]
+        >>> sum(len(batch) for loader in ranks for batch in loader)
         200
     """
 
@@ -79,11 +81,11 @@ class Shard(NamedTuple):
         return self._replace(rank=rank, worker=worker)
 
 
-WHOLE = Shard()  # The only shard of a table that is not shared.
+WHOLE = Shard()  # The whole table, as a single shard.
 
 
 class Region(NamedTuple):
-    """The rows in `arc` whose value lies in the ranges from `low` up to `high`."""
+    """The rows in `arc` that fall in the sharding's ranges number `low` to `high - 1`."""
 
     low: int
     high: int

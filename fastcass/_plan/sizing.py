@@ -38,11 +38,8 @@ class Density(NamedTuple):
     def rounded(
         cls, partitions: Fraction | int, rows_per_partition: Fraction | int, row_bytes: Fraction
     ) -> "Density":
-        return cls(
-            partitions=nearest_power_of_two(partitions),
-            rows_per_partition=nearest_power_of_two(rows_per_partition),
-            row_bytes=nearest_power_of_two(row_bytes),
-        )
+        power = nearest_power_of_two
+        return cls(power(partitions), power(rows_per_partition), power(row_bytes))
 
     @property
     def typical(self) -> "Density":
@@ -68,7 +65,7 @@ class Extent(NamedTuple):
 def nearest_power_of_two(number: Fraction | int) -> int:
     """Round to a power of two, at least 1.
 
-    It rounds up from 1.4 times one: 11 gives 8, 12 gives 16.
+    It rounds up from 1.4 times a power of two: 11 gives 8, and 12 gives 16.
     """
     return 1 << max(int(number * 10 // 7).bit_length() - 1, 0)
 

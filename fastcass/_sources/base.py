@@ -48,7 +48,7 @@ class Description(NamedTuple):
     """The types of some columns."""
 
     specs: tuple[ColumnSpec, ...]
-    encoded: bytes  # The same as the protocol spells it, with the fields of user types.
+    encoded: bytes  # `specs` in the protocol's encoding, which has the fields of user types.
 
 
 class ScanOptions(NamedTuple):
@@ -88,7 +88,7 @@ class PageSource(Protocol):
     def start_check(self, names: Names, profile: TableProfile, *, probe: bool) -> Check | None:
         """Begin to check that the table is as it was opened. With `probe`, measure it again.
 
-        None says at once that it must be opened again.
+        Returns None if it is already known that the table must be opened again.
         """
 
 

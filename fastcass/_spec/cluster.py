@@ -64,7 +64,7 @@ class ClusterConfig:
     address_translator: Any = None
 
     def __post_init__(self) -> None:
-        checked = parse_keywords(cluster_keywords(self))
+        checked = parse_keywords(vars(self))
         if "hosts" in checked:
             checked["hosts"] = tuple(map(str, checked["hosts"]))
         for name, value in checked.items():
@@ -102,7 +102,7 @@ def as_cluster_config(cluster: object) -> ClusterConfig:
 
 def settings_for(cluster: object, keywords: Mapping[str, object], **defaults: str) -> Settings:
     """Return the settings in force. `keywords` beat the cluster's own arguments."""
-    own = cluster_keywords(as_cluster_config(cluster))
+    own = dict(vars(as_cluster_config(cluster)))
     given = parse_keywords(keywords)
     if "hosts" in given and own["secure_connect_bundle"] and "secure_connect_bundle" not in given:
         # Dropping the bundle would drop its TLS too, and send the password in the clear.
@@ -111,12 +111,8 @@ def settings_for(cluster: object, keywords: Mapping[str, object], **defaults: st
             "the nodes itself. Leave hosts= out, or give the table another cluster=."
         )
     if "password" in given and "auth_provider" not in given and given.get("username"):
-        own["auth_provider"] = None  # It would stand in the place of this login.
+        own["auth_provider"] = None  # Otherwise it would override this user name and password.
     return Settings.resolve(own | given, **defaults)
-
-
-def cluster_keywords(cluster: ClusterConfig) -> dict[str, object]:
-    return {setting.name: getattr(cluster, setting.name) for setting in fields(cluster)}
 
 
 def _copied_from(cluster: Any, session: Any) -> ClusterConfig:

@@ -158,6 +158,11 @@ def names_of(entry: Column | Stack) -> Iterable[str]:
     return entry.names if isinstance(entry, Stack) else (entry.name,)
 
 
+def native_name(dtype: str) -> str:
+    """Return a dtype's name without its byte order."""
+    return dtype if dtype == "bfloat16" else np.dtype(dtype).name
+
+
 def match_name(name: str, known: Sequence[str], table: object) -> str:
     """Return the table's own spelling: the exact name, or the only one that differs in case."""
     if name in known:

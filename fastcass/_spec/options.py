@@ -43,7 +43,7 @@ class LoaderOptions:
     in_order: bool = _option(
         True, parsing.flag, "False takes pages as they arrive. There is then no order to resume."
     )
-    # These two are checked together, by `checked_shard`, once a process group has had its say.
+    # `checked_shard` checks these two together, after any process group has supplied defaults.
     rank: int | None = _option(None, _unchecked, "Which of the table's shards to read.")
     world_size: int | None = _option(None, _unchecked, "How many shards there are.")
     sharding: Sharding = _option(

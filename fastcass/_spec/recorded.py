@@ -10,9 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastcass._spec.columns import Column, DefaultPad, Stack
+from fastcass._spec.columns import Column, DefaultPad, Stack, native_name
 from fastcass.errors import SchemaError
 
 FORMAT = 1
@@ -35,7 +33,10 @@ def make_comment(columns: Mapping[str, Recorded]) -> str:
 
 
 def read_comment(comment: str, types: Mapping[str, str], table: object) -> dict[str, Recorded]:
-    """Nothing for somebody else's comment, or for a column that has since changed its type."""
+    """Return what `write` recorded for each column that still has the recorded type.
+
+    The result is empty if fastcass did not write the comment.
+    """
     try:
         record = json.loads(comment)
     except (ValueError, RecursionError):
@@ -67,12 +68,12 @@ def with_defaults(entry: Column | Stack, recorded: Recorded | None) -> Column | 
     stored = recorded.column
     if recorded.type != "blob":
         return replace(entry, dtype=entry.dtype or stored.dtype)
-    if entry.dtype and _native(entry.dtype) != _native(stored.dtype):
-        if entry.shape is None:  # It looks like a cast, and would give nonsense in silence.
+    if entry.dtype and native_name(entry.dtype) != native_name(stored.dtype):
+        if entry.shape is None:  # The user means a cast, but the bytes would be reinterpreted.
             raise SchemaError(
-                f"The column {stored.name!r} holds the bytes of {_native(stored.dtype)} arrays, "
-                f"which dtype={entry.dtype!r} would not convert. Leave dtype= out and convert the "
-                "batch, or add shape= to take the same bytes as that dtype."
+                f"The column {stored.name!r} holds the bytes of {native_name(stored.dtype)} "
+                f"arrays, which dtype={entry.dtype!r} would not convert. Leave dtype= out and "
+                "convert the batch, or add shape= to take the same bytes as that dtype."
             )
         return entry
     options: dict[str, Any] = {"dtype": stored.dtype}
@@ -97,7 +98,3 @@ def _options(column: Column) -> dict[str, Any]:
     return {
         key: value for key, unset in _OPTIONS.items() if (value := getattr(column, key)) != unset
     }
-
-
-def _native(dtype: str) -> str:
-    return dtype if dtype == "bfloat16" else np.dtype(dtype).name

@@ -89,7 +89,7 @@ class Settings:
         parsing.integer(0), "2", "Batches copied to the GPU ahead of the one in use."
     )
     shuffle_bytes: int = _setting(
-        parsing.size, "256MiB", "The size of the shuffle buffer: the rows that are mixed in memory."
+        parsing.size, "256MiB", "The largest shuffle buffer: the rows that are mixed in memory."
     )
     max_rows_per_s: float | None = _setting(
         parsing.rate, None, "The most rows that a loader fetches in a second."
@@ -121,7 +121,7 @@ class Settings:
         """A keyword beats a variable, which beats the default. None and "" mean unset."""
         warn_of_unknown_variables()
         values = parse_keywords(keywords)
-        if "hosts" in values:  # A bundle would stand in their place.
+        if "hosts" in values:  # Otherwise a bundle from the environment would override them.
             values.setdefault("secure_connect_bundle", None)
         for name, definition in DEFINITIONS.items():
             if name not in values:
@@ -138,7 +138,7 @@ class Settings:
         return settings
 
     def shared_by(self, processes: int) -> "Settings":
-        """Return one process's part of the bounds, which are for a loader as a whole."""
+        """Return one process's share of the limits, which apply to a loader as a whole."""
         return replace(
             self,
             queue_bytes=max(self.queue_bytes // processes, 1),
@@ -217,14 +217,14 @@ def variable(name: str) -> str:
 
 
 def read_variable(name: str) -> str | None:
-    """Return its value without outer spaces and quotes, which a password keeps. Empty is None."""
+    """Return a setting's variable, or None if empty. Only a password keeps quotes and spaces."""
     typed = os.environ.get(variable(name), "")
     bare = parsing.unquoted(typed)
     return (typed if name == "password" else bare) if bare else None
 
 
 def warn_of_unknown_variables() -> None:
-    """Warn once of each. Their values are left out, as one may be a password."""
+    """Warn once about each unknown `FASTCASS_*` variable. Values are hidden: one may be secret."""
     known = [*DEFINITIONS, *_OTHER_VARIABLES]
     ours = {name for name in os.environ if name.upper().startswith(_PREFIX)}
     for name in sorted(ours - set(map(variable, known)) - _warned_of):

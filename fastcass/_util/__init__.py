@@ -1,1 +1,1 @@
-"""Helpers that know nothing of Cassandra or of epochs."""
+"""Small helpers, which import nothing from fastcass but each other and `errors`."""

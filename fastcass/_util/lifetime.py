@@ -4,10 +4,23 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 CLOSED = "The loader was closed before this epoch had ended."
 
 Stop = Callable[[], None]
+
+
+class Closing:
+    """Makes a class that has `close` a context manager."""
+
+    close: Callable[..., None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
 
 
 class Lifetime:

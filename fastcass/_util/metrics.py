@@ -40,7 +40,8 @@ class Traffic:
 class Waits:
     """The seconds that the consumer's thread has spent inside the loader.
 
-    `total` includes all the others, and what is left of it is decoding.
+    `total` includes all the others. `before_transforms` is all of it but the transforms. What is
+    left of that without `opening`, `pages`, `disk` and `ranks` is decoding.
     """
 
     total: float = 0.0

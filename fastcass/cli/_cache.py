@@ -21,7 +21,7 @@ _folder_argument = click.argument(
 
 
 class _Entry(NamedTuple):
-    """Only a copy whose state is "ok" can say what it holds."""
+    """One cache entry, as it is listed. The optional fields are set only if `state` is "ok"."""
 
     path: str
     state: str

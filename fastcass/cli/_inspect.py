@@ -52,7 +52,7 @@ def inspect(
 
 
 def _examine(table: Table, connection: dict[str, Any], shown_rows: int) -> dict[str, Any]:
-    with closing(undecoded(table, settings_for(None, connection))) as handle:
+    with closing(undecoded(table, settings_for(table.cluster, connection))) as handle:
         opened = handle.open()
         estimate, sample = estimate_of(opened), take_sample(opened)
     schema, sampled = opened.projection.schema, len(sample[0].cells)

@@ -18,7 +18,7 @@ from fastcass._spec.table import NullPolicy, TableSpec
 from fastcass._util.containers import Masked, Padded, Ragged
 from fastcass.errors import DataError
 
-_PLACES = 8  # Of the ring, so that a few wide partitions do not make up the whole sample.
+_PLACES = 8  # Arcs to sample, so that a few wide partitions do not make up the whole sample.
 _MAX_ROWS, _MAX_BYTES = 512, 4 << 20
 
 
@@ -39,7 +39,7 @@ class Seen(NamedTuple):
 
     @property
     def values(self) -> list[bytes]:
-        """The cells that are not null. A number of no bytes is."""
+        """The cells that are not null. In an array, an empty cell is a null unless it is a blob."""
         may_be_empty = self.spec.type.kind == "blob" or not self.is_array
         return [cell for cell in self.cells if cell is not None and (cell or may_be_empty)]
 
@@ -78,7 +78,7 @@ def take_sample(table: OpenTable) -> list[Seen]:
 
 
 def recipe_for(sample: Sequence[Seen], schema: Schema) -> Recipe:
-    """A null gets a fill only where that cannot be taken for data. Otherwise it is masked."""
+    """Choose options that read the sample. Nulls are masked, unless NaN or [] can fill them."""
     options: dict[str, dict[str, Any]] = {}
     nulls: NullPolicy = "raise"
     unreadable = {}
@@ -105,7 +105,7 @@ def recipe_for(sample: Sequence[Seen], schema: Schema) -> Recipe:
 
 
 def is_non_frozen(seen: Seen, schema: Schema) -> bool:
-    """In such a collection each element is a cell, and an empty one is a null."""
+    """Return whether the column is a non-frozen collection, which has a cell for each element."""
     return schema.types[seen.name].startswith(("list<", "set<", "map<"))
 
 

@@ -22,7 +22,7 @@ from fastcass._table import Table
 from fastcass._util.metrics import Meter
 from fastcass.cli._sweep import Changes
 
-_REST_SECONDS = 0.1  # For a trial's last pages, which would count against no rate cap afterwards.
+_REST_SECONDS = 0.1  # A pause between trials, so that the last pages of one keep to the rate cap.
 
 
 class OutOfTimeError(Exception):
@@ -39,23 +39,25 @@ class _RequestUntil(PageRequest):
 
 
 class Trials(ExitStack):
-    """Reads of one table, one at a time, which share a budget of seconds. Connecting is free."""
+    """Timed reads of one table, which share a budget of seconds. Connecting is not counted."""
 
     def __init__(self, table: Table, settings: dict[str, Any], seconds: float) -> None:
         super().__init__()
         self._table, self._settings = table, settings
         self._deadline, self._patience = time.monotonic() + seconds, seconds / 4
         self._opened: dict[frozenset[tuple[str, str]], OpenTable] = {}
-        self._overruns: list[float] = []  # The seconds that each trial took besides its asking.
+        self._overruns: list[float] = []  # The seconds by which each trial overran its time.
 
     def table(self, changes: Changes) -> OpenTable:
         """Return the table under these settings. It decodes nothing, so any table will do."""
         key = frozenset(changes.items())
         if key not in self._opened:
             begun = time.monotonic()
-            handle = undecoded(self._table, settings_for(None, self._settings | changes))
+            handle = undecoded(
+                self._table, settings_for(self._table.cluster, self._settings | changes)
+            )
             table = self._opened[key] = self.enter_context(closing(handle)).open()
-            if "page_bytes" not in changes:  # Or a rival would spend its trial on growing pages.
+            if "page_bytes" not in changes:  # Otherwise this trial would be spent on growing pages.
                 cluster_of(table).pace.start_like(cluster_of(self.table({})).pace)
             self._deadline += time.monotonic() - begun
         return self._opened[key]

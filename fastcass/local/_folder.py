@@ -7,6 +7,7 @@ The first node lives in the folder itself and the others in `node-2`, `node-3` a
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock
@@ -40,7 +41,7 @@ class ServerFolder:
     def settings(self) -> LaunchSettings | None:
         """The settings of the latest start, or None if there has been none."""
         try:
-            return LaunchSettings.load(json.loads(self._record.read_text()))
+            return LaunchSettings(**json.loads(self._record.read_text()))
         except (FileNotFoundError, NotADirectoryError):
             launch = self.node(0).running()
             return launch.settings if launch else None
@@ -51,7 +52,7 @@ class ServerFolder:
             ) from error
 
     def remember(self, settings: LaunchSettings) -> None:
-        write_record(self._record, settings.dump())
+        write_record(self._record, asdict(settings))
 
     def node(self, index: int) -> NodeFolder:
         return NodeFolder(self.directory / f"node-{index + 1}" if index else self.directory, index)

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,13 +35,12 @@ class Launch:
     settings: LaunchSettings
 
     def dump(self) -> dict[str, Any]:
-        process = {"pid": self.process.pid, "created": self.process.created}
-        return {"process": process, "settings": self.settings.dump()}
+        """The fields' names are keys in users' files. A stored sample in the tests pins them."""
+        return asdict(self)
 
     @classmethod
     def load(cls, record: Mapping[str, Any]) -> Self:
-        process = Process(pid=record["process"]["pid"], created=record["process"]["created"])
-        return cls(process, LaunchSettings.load(record["settings"]))
+        return cls(Process(**record["process"]), LaunchSettings(**record["settings"]))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 from fastcass.errors import ConfigError
 from fastcass.local._ports import node_host
@@ -83,28 +82,6 @@ class LaunchSettings:
     @property
     def hosts(self) -> list[str]:
         return [node_host(index) for index in range(self.nodes)]
-
-    def dump(self) -> dict[str, Any]:
-        return {key: getattr(self, name) for key, name in _FIELDS_BY_KEY.items()}
-
-    @classmethod
-    def load(cls, record: Mapping[str, Any]) -> Self:
-        return cls(**{_FIELDS_BY_KEY[key]: record[key] for key in record})
-
-
-# The keys are in users' `server.json` and `launch.json`, so they stay when a field is renamed.
-_FIELDS_BY_KEY = {
-    "cql_port": "cql_port",
-    "storage_port": "storage_port",
-    "heap": "heap",
-    "needs_login": "needs_login",
-    "nodes": "nodes",
-    "release": "release",
-    "options": "options",
-    "tls_digest": "tls_digest",
-    "needs_client_certificate": "needs_client_certificate",
-    "run_id": "run_id",
-}
 
 
 def checked_options(options: object) -> dict[str, object]:

@@ -69,7 +69,7 @@ def _check_same_data(folder: ServerFolder, spec: ServerSpec) -> None:
     if earlier is None and (folder.directory / "storage").exists():
         earlier = LaunchSettings(
             0, 0, spec.heap, needs_login=False
-        )  # Unrecorded means the defaults.
+        )  # Data without a record was made with the default release and one node.
     if earlier is None:
         return
     afresh = "use another folder, or stop the server and delete this one."

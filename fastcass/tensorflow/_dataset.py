@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import count
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import tensorflow as tf
 
@@ -12,6 +12,7 @@ from fastcass._pipeline.iterators import EpochIterator
 from fastcass._pipeline.stats import Stats, combined
 from fastcass._spec.options import LoaderKeywords
 from fastcass._table import Table
+from fastcass._util.lifetime import Closing
 from fastcass.tensorflow._chunks import Chunks
 from fastcass.tensorflow._extending import extend
 from fastcass.tensorflow._keras import refuse_auto_sharding
@@ -58,8 +59,8 @@ def dataset(
     return with_controls(batches, DatasetControls, [loader])
 
 
-class DatasetControls:
-    """A loader's methods, without `state_dict`: its position is ahead of what TensorFlow gave."""
+class DatasetControls(Closing):
+    """A loader's methods for a dataset. `state_dict` is left out, as TensorFlow reads ahead."""
 
     _loaders: Sequence[Loader]
 
@@ -81,12 +82,6 @@ class DatasetControls:
         """Release connections, threads and buffers. Batches stay valid. A new epoch reconnects."""
         for loader in self._loaders:
             loader.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
 
 def with_controls(batches: Any, controls: type[DatasetControls], loaders: Sequence[Loader]) -> Any:

@@ -95,7 +95,7 @@ class _DistributedControls(DatasetControls):
 
     @property
     def cardinality(self) -> int:
-        """In steps, as Keras reads it. TensorFlow's own counts the batches of all replicas."""
+        """The steps in an epoch, for Keras. TensorFlow's figure counts all replicas' batches."""
         return self._steps
 
 
@@ -152,7 +152,7 @@ def _steps_for_all(strategy: Any, name: str, counts: Sequence[int], rows_per_ste
 
 
 def _warn_of_growth(loaders: Sequence[Loader], counts: Sequence[int]) -> None:
-    """A shard that fell short of its steps and now fills them may have rows to spare."""
+    """Warn if a shard that needed padding no longer does, since it may now leave rows out."""
     for loader, counted in zip(loaders, counts, strict=False):
         if (stats := loader.stats).rows > counted and not stats.padded_rows:
             warnings.warn(

@@ -21,7 +21,7 @@ _NOTHING = object()
 
 
 class TensorSlabs(NumpySlabs):
-    """TensorFlow gives NumPy the bfloat16 that it lacks."""
+    """NumPy slabs that also allow bfloat16, through TensorFlow's NumPy dtype for it."""
 
     def view(self, slab: Any, placement: Placement) -> Any:
         if placement.dtype == "bfloat16":

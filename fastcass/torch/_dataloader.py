@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, get_args
 
 import torch
 from torch.utils.data import Subset, default_collate
@@ -17,6 +17,7 @@ from fastcass._spec.options import CommonKeywords, Function, ShardKeywords, docu
 from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
 from fastcass._util import parsing
+from fastcass._util.lifetime import Closing
 from fastcass.errors import ConfigError
 from fastcass.torch._dataset import CassandraDataset, sampled_batches, unwrapped
 from fastcass.torch._iterable import CassandraIterableDataset, DatasetKeywords, Device
@@ -57,7 +58,7 @@ class _Keywords(CommonKeywords, ShardKeywords, total=False):
 
 
 @documents_options(["batch_size", *DatasetKeywords.__annotations__])
-class DataLoader(torch.utils.data.DataLoader[Any]):
+class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
     """Loads batches of tensors from a `Table`, or from either dataset of this package.
 
     One engine in this process reads the table, and decodes rows straight into each batch. Workers
@@ -121,10 +122,10 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         pin_memory_device: str = "",
         in_order: bool = True,
         even: EvenMode | None = "pad",
-        **keywords: Unpack[_Keywords],
+        **options: Unpack[_Keywords],
     ) -> None:
-        options: dict[str, Any] = dict(keywords)
-        check_keywords(options, DataLoader.__init__, CassandraIterableDataset.__init__)
+        given: dict[str, Any] = dict(options)
+        check_keywords(given, DataLoader.__init__, CassandraIterableDataset.__init__)
         own_collate_fn = None if collate_fn in _DEFAULT_COLLATE_FNS else collate_fn
         self._transforms: Transforms | None = None  # Only where a sampler chooses the rows.
         if isinstance(dataset, str | Table) or _is_scan(dataset):
@@ -135,7 +136,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                     "For other samplers, use fastcass.torch.CassandraDataset(table)."
                 )
             if generator is not None:
-                options.setdefault("seed", generator.initial_seed())
+                given.setdefault("seed", generator.initial_seed())
             torch_options = {
                 "shuffle": shuffle,
                 "drop_last": drop_last,
@@ -144,16 +145,16 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
                 "collate_fn": own_collate_fn,
                 "in_order": in_order,
             }
-            options |= {
+            given |= {
                 name: value
                 for name, value in torch_options.items()
                 if name in self._passed and value is not None
             }
-            dataset = _as_dataset(dataset, batch_size, options)
+            dataset = _as_dataset(dataset, batch_size, given)
             batch_size, shuffle = dataset._runner.options.batch_size, None
         elif unwrapped(dataset):
             batched = batch_size is not None or batch_sampler is not None
-            self._transforms = _sampled_transforms(options, own_collate_fn, batched)
+            self._transforms = _sampled_transforms(given, own_collate_fn, batched)
             if self._transforms:  # A trainer that makes a loader of its own keeps only this.
                 collate_fn = self._transforms
             if generator is None and options.get("seed") is not None:
@@ -212,12 +213,6 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             self._scan.close()
         elif found := unwrapped(self.dataset):
             found[0].close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     # Trainers choose how to treat a loader by whether it has these members. So where the dataset is
     # no scan, each is an `AttributeError`, and `__getattr__` says why.
@@ -280,7 +275,7 @@ def _why_missing(loader: DataLoader, name: str) -> str:
 
 
 def _is_scan(dataset: object) -> bool:
-    """A subclass with its own `__iter__` is no scan, since that method must be called."""
+    """Whether `dataset` is a `CassandraIterableDataset` that does not override `__iter__`."""
     return getattr(type(dataset), "__iter__", None) is CassandraIterableDataset.__iter__
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import torch
 from torch.utils.data import Dataset, Subset, get_worker_info
@@ -18,6 +18,7 @@ from fastcass._spec.settings import SettingKeywords, check_keywords
 from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
+from fastcass._util.lifetime import Closing
 from fastcass.errors import StoppedError
 from fastcass.torch._slabs import PageableSlabs, choose_slabs
 from fastcass.torch._trainers import data_parallel_shard
@@ -29,7 +30,7 @@ _BATCHES_AHEAD = 2
 _fetched: ContextVar[tuple[object, dict[int, list[Any]]]] = ContextVar("fetched")
 
 
-class CassandraDataset(Dataset[Any]):
+class CassandraDataset(Closing, Dataset[Any]):
     """The rows of a table by index. A batch of indices is fetched with a few concurrent queries.
 
     It reads its keys when it is made, and never shards itself: that is its sampler's job. Where
@@ -84,7 +85,8 @@ class CassandraDataset(Dataset[Any]):
             if type(self).__getitem__ is CassandraDataset.__getitem__:
                 samples, transform = self._samples(indices), self.transform
                 return samples if transform is None else [transform(each) for each in samples]
-            # A subclass's own method must see each index. If they are ours, it finds rows waiting.
+            # A subclass's `__getitem__` must see each index. Unless it also overrides `__len__`,
+            # the indices are taken to be ours, and their rows are fetched ahead in one batch.
             if type(self).__len__ is CassandraDataset.__len__:
                 for index, sample in zip(indices, self._samples(indices), strict=True):
                     waiting.setdefault(int(index), []).append(sample)
@@ -97,12 +99,6 @@ class CassandraDataset(Dataset[Any]):
     def close(self) -> None:
         """Release connections and threads. The next look-up connects again."""
         self._rows.handle.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     def _samples(self, indices: Sequence[int]) -> list[Any]:
         if not self._is_in_worker and (worker := get_worker_info()):

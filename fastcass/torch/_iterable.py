@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
-from fastcass._loader import NO_LENGTH, Controls, State
+from fastcass._loader import Controls, State
 from fastcass._pipeline.iterators import EpochIterator
 from fastcass._pipeline.ranks import EvenMode, Levelling
 from fastcass._pipeline.runner import EpochRunner
@@ -103,12 +103,6 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
             )
         return self._epoch(even=None)
 
-    def __len__(self) -> int:
-        """It is never an estimate: trainers stop at the length, and would cut the epoch short."""
-        if (steps := self._runner.options.steps_per_epoch) is None:
-            raise TypeError(NO_LENGTH)
-        return steps
-
     if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
 
         def __getattribute__(self, name: str) -> Any:
@@ -193,7 +187,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         return None
 
     def _default_to(self, device: torch.device) -> None:
-        """Deliver batches there, unless the user has named a device."""
+        """Deliver batches on `device`, unless the user has named one."""
         if self._device is None and device.type != "cpu":
             self._device, self._slabs = device, None
 

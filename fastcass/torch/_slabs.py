@@ -27,12 +27,12 @@ _MAX_PINNED_BYTES = 2 << 30
 
 
 class Target(Slabs[Slab]):
-    """Memory that the user has asked for."""
+    """The memory in which the user receives batches: pageable, pinned or on a device."""
 
     ahead = 0  # Batches that it takes before it gives the first.
 
     def move(self, batches: Tagged[Tag]) -> Tagged[Tag]:
-        """Bring batches there that transforms have made elsewhere."""
+        """Move batches that transforms have made into this kind of memory."""
         return batches
 
 
@@ -163,7 +163,7 @@ class CudaSlabs(_TensorSlabs):
                 copies.append(sent)
                 if len(copies) > self.ahead:
                     yield self._receive(copies.popleft())
-        except Exception:  # It belongs after the batches that came before it.
+        except Exception:  # Deliver the earlier batches before the error.
             yield from self._drain(copies)
             raise
         yield from self._drain(copies)

@@ -70,7 +70,7 @@ class Workers:
                     job = _by_value(batch), seed
                     tags.append(tag)
                     yield job
-            except Exception as error:  # It belongs after the batches that came before it.
+            except Exception as error:  # Raised after the earlier batches have been delivered.
                 failures.append(error)
 
         sampler.jobs = jobs()
@@ -107,7 +107,7 @@ class Workers:
 def route(
     transforms: Transforms, target: Target[Any], workers: Workers | None
 ) -> tuple[Slabs[Any], Finish | None, int]:
-    """Return the memory to decode into, what follows, and how many batches those read ahead."""
+    """Return the slabs to decode into, the `Finish` if any, and the batches both read ahead."""
     if not transforms:
         return target, None, target.ahead
 
@@ -131,7 +131,7 @@ class _Work(torch.utils.data.Dataset[Any]):
         self._transforms = transforms
 
     def __getitem__(self, job: _Job) -> "_Result":
-        with _naming_shared_memory():  # Torch's collation stacks straight into it.
+        with _naming_shared_memory():  # Torch's collation stacks straight into shared memory.
             return _Result(self._transforms.apply(pickle.loads(job[0]), job[1]))
 
 

@@ -29,7 +29,7 @@ STRINGS = {
 }
 TIMES = {"timestamp": pa.timestamp("ms", "UTC"), "date": pa.date32(), "time": pa.time64("ns")}
 
-# Only text holds every varint and decimal. `str` alone refuses an integer of many digits.
+# Only text holds every varint and decimal. Python's `str(int)` refuses a very long integer.
 _BY_DRIVER: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "varint": (pa.large_string(), lambda number: str(Decimal(number))),
     "decimal": (pa.large_string(), str),

@@ -68,7 +68,7 @@ def _titles(projection: Projection) -> list[str]:
 
 
 class ArrowFormat:
-    """Its batches are record batches, and their schema does not depend on their rows."""
+    """The `BatchFormat` that makes Arrow record batches. Their schema is the same for any rows."""
 
     def __init__(self, titles: list[str], planned: list[_Planned]) -> None:
         self._planned = planned
@@ -79,7 +79,7 @@ class ArrowFormat:
         )
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
-        """It uses Arrow's memory and an empty slab: batches are kept, so a pool is no gain."""
+        """Decode into Arrow's own memory. Users keep these batches, so a pool would not help."""
         batch = pa.RecordBatch.from_arrays(self._arrays(spans, rows), schema=self._schema)
         return Decoded(take(0)[1], batch.nbytes, [batch], itemgetter(0))
 
@@ -111,7 +111,7 @@ def _plan_entry(entry: Column | Stack, columns: Sequence[Selected]) -> _Planned:
     element = TIMES[kind] if is_plain and kind in TIMES else arrays.number_type(dtype)
     if element is None:
         raise refusal(column.spec, f"Arrow has no type for {dtype}. Give it dtype='int64'.")
-    # NaT is NumPy's null. Only a column that was stored or filled from NumPy can mean it so.
+    # NaT is NumPy's null. It counts as one only in a column with a dtype or a fill.
     has_nat = pa.types.is_temporal(element) and not (is_plain and entry.fill is UNSET)
     wrap = partial(arrays.numbers, element=element, nat_is_null=has_nat)
     return _Planned(column, output, wrap, nullable or has_nat)
@@ -138,7 +138,7 @@ def _plan_cells(column: Selected, fill: Any) -> _Planned:
 
 
 def _first_unfit(entry: _Planned, spans: list[Span], error: Exception) -> Exception:
-    """Find the row that Arrow refuses, which it does not name, by converting halves."""
+    """Find by bisection the first row that Arrow refuses, since Arrow's error does not name it."""
     alone = ArrayFormat([entry.output], itemgetter(0), "mask")
 
     def fits(span: Span) -> bool:

@@ -207,7 +207,7 @@ def _explain(
 
 
 def _append(error: BaseException, text: str) -> None:
-    """Add `text` to an error. One that is not ours keeps its message, and gets a note."""
+    """Add `text` to the message of a fastcass error, or as a note to any other error."""
     if isinstance(error, Error):
         error.args = (f"{error} {text}",)
     else:

@@ -15,7 +15,7 @@ def cast(values: Array, dtype: str) -> Array:
         return values.astype(target, copy=False)
     if not values.size:
         return np.empty(values.shape, target)
-    if target.kind in "mM" and source.kind in "iu":  # As torch holds times.
+    if target.kind in "mM" and source.kind in "iu":  # Torch holds times as integers.
         return cast(values, "int64").view(target.name).astype(target)
     if source.kind != target.kind and {source.kind, target.kind} & set("mM"):
         raise UnfitError(f"it is {source.name}, and the table holds {target.name}. Convert it")

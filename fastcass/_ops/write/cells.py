@@ -85,7 +85,7 @@ def _numbers(numbers: Numbers, form: Form, target: TableColumn) -> EncodedCells:
     kind, values, lengths = target.type.kind, numbers.values, numbers.lengths
     if kind in UUIDS and numbers.dtype != "uint8" and values.size:
         raise UnfitError(f"it is {numbers.dtype}. Give UUIDs, or 16 uint8 for each row")
-    if narrow := target.column.dtype:  # It is stored wider than it is read.
+    if narrow := target.column.dtype:  # The CQL type is wider than the recorded dtype.
         values = cast(values, narrow)
         if narrow == "bfloat16":
             values = (values.astype(np.uint32) << 16).view(np.float32)

@@ -19,7 +19,7 @@ from fastcass.errors import ConfigError, SchemaError
 
 
 class Creation(NamedTuple):
-    """What is known of a table because this call of `write` has created it."""
+    """Facts about a table that this call of `write` has created."""
 
     generates_keys: bool
     arrays: dict[str, Column]  # The dtypes and shapes that its comment was to record.

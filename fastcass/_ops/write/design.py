@@ -35,7 +35,7 @@ _CLASSES: dict[Any, str] = {
     uuid.UUID: "uuid",
     decimal.Decimal: "decimal",
     datetime.time: "time",
-    int: "varint",  # Only where one is too large for an array.
+    int: "varint",  # Reached only if an integer is too large for an array.
 }
 
 
@@ -49,7 +49,7 @@ def design(name: str, series: Series) -> TableColumn:
     empties = None
     for start, stop in chunks([series]):
         values = list(series.take(start, stop))
-        if (numbers := to_numbers(values)) is None:  # Beside anything but numbers, NaN is a null.
+        if (numbers := to_numbers(values)) is None:  # In a column of non-numbers, NaN is a null.
             values = list(marking_nulls(values, nan_is_null=True))
             numbers = to_numbers(values)
         if numbers is None:
@@ -102,7 +102,7 @@ def _of_numbers(
             return TableColumn(CqlType(_SAME[dtype]), Column(name))
         if dtype in _WIDER:
             return TableColumn(CqlType(_WIDER[dtype]), Column(name, dtype=dtype))
-        dtype = np.dtype(dtype).newbyteorder(">").str  # As a bigint's bytes, which CQL can convert.
+        dtype = np.dtype(dtype).newbyteorder(">").str  # Big-endian, which CQL's blobAsBigint reads.
     return TableColumn(CqlType("blob"), Column(name, dtype=dtype, shape=shape, **options))
 
 

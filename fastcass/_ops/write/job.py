@@ -1,6 +1,6 @@
-"""The way of each batch of a `write` into its table.
+"""Encodes the batches of one `write`, and sends them to the table.
 
-Rows are encoded on the caller's thread, while the engine's thread sends those before them.
+Rows are encoded on the caller's thread, while the engine's thread sends earlier rows.
 """
 
 from collections.abc import Callable
@@ -42,7 +42,7 @@ class Job:
         self._checked = first if creation else None  # Its keys were checked before the CREATE.
         self._numbering = Numbering() if creation and creation.generates_keys else None
         self.key = PrimaryKey(schema.partition_key, schema.clustering_key)
-        self.rows = self.batches = 0  # Those handed over so far.
+        self.rows = self.batches = 0  # The rows and batches queued so far.
         # From the names in the data to those in the table.
         self._names = {name: column_for(name, first[name], schema.columns, table) for name in first}
         columns = [*(GENERATED.names if self._numbering else ()), *self._names.values()]

@@ -113,7 +113,7 @@ def _times(values: list[Any]) -> Numbers | None:
 
 
 def _time(value: Any) -> Any:
-    if hasattr(value, "to_numpy"):  # Those of pandas have nanoseconds.
+    if hasattr(value, "to_numpy"):  # pandas' times have nanoseconds.
         return value.to_numpy()
     if isinstance(value, datetime.timedelta):
         if abs(value // _MICROSECOND) >= 2**63:

@@ -56,7 +56,7 @@ class Series(NamedTuple):
 
 
 def chunks(columns: Sequence[Series]) -> Iterator[tuple[int, int]]:
-    """Yield the start and stop of each run of rows that is small enough to convert at once."""
+    """Yield the start and stop of each chunk: as many rows as may be converted at once."""
     start, length = 0, columns[0].length
     fixed = sum(series.sizes + 4 for series in columns if isinstance(series.sizes, int))
     varying = [series.sizes for series in columns if not isinstance(series.sizes, int)]

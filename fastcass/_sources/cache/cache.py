@@ -65,7 +65,7 @@ class Cache:
         return generation if generation.directory.is_dir() else None
 
     def _usable(self, profile: TableProfile) -> Generation | None:
-        """The stored one, unless it began when the table had no rows and the table has changed."""
+        """Return the stored generation, unless it holds no rows and the table has changed since."""
         found = self._stored()
         if found and found.manifest.profile != profile.dump() and found.found_no_rows():
             return None

@@ -3,8 +3,8 @@
     fastcass-KEY-USER/copy.json
     fastcass-KEY-USER/GENERATION/*.piece
 
-A refresh begins another generation. Rows that were fetched before it have nowhere to go, so they
-cannot turn up in the new one.
+A refresh deletes the generation's directory and begins a new one. A loader that is still writing
+to the old directory therefore cannot add stale rows to the new one.
 """
 
 import fcntl
@@ -103,7 +103,7 @@ class CacheEntry:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep out others who would begin a generation. Makes the directory if it is missing."""
+        """Hold the lock for beginning a generation. Makes the directory if it is missing."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self.path.mkdir(0o700, exist_ok=True)
         self._check_owner()

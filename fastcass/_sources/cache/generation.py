@@ -21,7 +21,7 @@ _MAX_KEPT_PIECES, _MAX_KEPT_BYTES = 4096, 2 << 30
 
 
 class Generation:
-    """It remembers which pieces it has verified, and keeps some of them mapped."""
+    """Reads one generation's pieces. It remembers which it has verified, and keeps some mapped."""
 
     def __init__(self, directory: Path, manifest: Manifest) -> None:
         self.directory = directory
@@ -42,7 +42,7 @@ class Generation:
     def found_no_rows(self) -> bool:
         """Return whether there are pieces, and all of them are empty.
 
-        Nobody means to keep a copy of nothing: the table was not loaded yet. Such pieces are
+        That usually means that the table had not been filled yet. Such pieces are
         fetched again in each epoch, until one holds a row.
         """
         has_pieces = False
@@ -73,7 +73,7 @@ class Generation:
                 # A file that has shrunk under its mapping would end the process with a signal.
                 if name in self._kept and signature(os.stat(path)) == verified:  # noqa: PTH116
                     return self._kept[name]
-                self._kept.pop(name, None)
+                self._kept_bytes -= sum(len(page.data) for page in self._kept.pop(name, ()))
                 pages, self._verified[name] = read_piece(Path(path), column_count, verified)
             except FileNotFoundError:
                 raise

@@ -54,7 +54,7 @@ def signature(status: os.stat_result) -> Signature:
 def read_piece(
     path: Path, column_count: int, verified: Signature | None
 ) -> tuple[list[Page], Signature]:
-    """Return its pages and its signature. The checksum is skipped if that is `verified`."""
+    """Return a piece's pages and signature. The checksum is skipped if that equals `verified`."""
     with path.open("rb", buffering=0) as file:
         status = os.fstat(file.fileno())
         if status.st_size < EMPTY_PIECE_BYTES:
@@ -77,5 +77,5 @@ def read_piece(
 
 
 def _new_checksum(path: Path) -> xxhash.xxh3_64:
-    """It covers the file's name and its generation, so a piece that was moved does not pass."""
+    """Start a checksum with the piece's name and generation, so that a moved piece fails it."""
     return xxhash.xxh3_64(f"{path.parent.name}/{path.name}".encode())

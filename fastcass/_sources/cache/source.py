@@ -41,7 +41,7 @@ class _Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class CachedSource:
-    """It serves one set of columns, which is part of its cache's key."""
+    """A `PageSource` that caches `inner`. It serves only the columns in its cache's key."""
 
     inner: PageSource
     cache: Cache
@@ -63,7 +63,7 @@ class CachedSource:
         return self.inner.find_key(tokens, name, cell)
 
     def start_check(self, names: Names, profile: TableProfile, *, probe: bool) -> Check | None:
-        """The rows are a copy, and their profile is stored. So only the table's identity counts."""
+        """Check only that it is the same table. The cached rows keep their stored profile."""
         own, current = self.generation, self.cache.current()
         if not (own and current and own.manifest == current.manifest):
             return None

@@ -16,7 +16,7 @@ from fastcass._sources.cache.piece import PieceFile
 _PAGES_WAITING = 8
 _FILE_OVERHEAD = 64  # More than a page adds to its piece beside its rows.
 _MAX_KEPT_FREE = 1 << 30  # Or a twentieth of the disk: the job's checkpoints need room too.
-_SHARES_OF_ROOM = 16  # Others may be filling as well, so it looks again after each share.
+_SHARES_OF_ROOM = 16  # Others may write too, so free room is measured again after each share.
 
 
 class PieceWriter:
@@ -28,7 +28,7 @@ class PieceWriter:
         self._allowance = 0.0
         self._waiting: queue.Queue[tuple[str, Page] | None] = queue.Queue(_PAGES_WAITING)
         self._thread: threading.Thread | None = None
-        self._is_closed = False  # Nobody would empty the queue, so `add` would wait for ever.
+        self._is_closed = False  # After `close`, `add` must not block: nothing empties the queue.
 
     def add(self, name: str, page: Page) -> None:
         """Add a page to the piece `name`, which is whole with the page that ends its slice."""
@@ -42,8 +42,8 @@ class PieceWriter:
         """Wait for the pieces that are whole, and drop one that is not."""
         self._is_closed = True
         thread = self._thread
-        if thread and thread.is_alive() and not sys.is_finalizing():  # Nor in a forked child.
-            if thread is threading.current_thread():  # A collection may run on any thread.
+        if thread and thread.is_alive() and not sys.is_finalizing():  # A fork has no thread.
+            if thread is threading.current_thread():  # Garbage collection may close it there.
                 threading.Thread(target=self._waiting.put, args=[None], daemon=True).start()
                 return
             self._waiting.put(None)
@@ -62,8 +62,8 @@ class PieceWriter:
                     if page.ends_slice:
                         piece.commit()
                         piece = None
-            except OSError as error:
-                self.failure = error
+            except Exception as error:  # If this thread ended, `add` would wait for ever.
+                self.failure = error if isinstance(error, OSError) else OSError(0, repr(error))
             if piece and self.failure:
                 piece.file.close()
                 piece = None

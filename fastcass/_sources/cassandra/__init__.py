@@ -1,1 +1,1 @@
-"""Everything that touches the network. It runs on one asyncio loop, in `Runner`'s thread."""
+"""The Cassandra client. Its requests run on one asyncio loop, in the thread of `Engine`."""

@@ -30,7 +30,7 @@ _MAX_PAGES = 2000
 
 class Host(NamedTuple):
     id: uuid.UUID
-    address: Address  # As it announces it.
+    address: Address  # The address that the host announces.
     datacenter: str
     rack: str
 
@@ -81,7 +81,7 @@ class Topology:
 
 
 def _strictly(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """A system table that lacks a column, or holds nonsense, is a malformed reply like another."""
+    """Make `read` raise `MalformedReplyError` if a system table has unexpected content."""
 
     async def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
         try:
@@ -126,7 +126,7 @@ async def read_schema(node: Node, name: TableName) -> Schema:
 
 @_strictly
 async def read_id_and_comment(node: Node, name: TableName) -> tuple[str, str]:
-    """It takes one round trip for a table, as each epoch asks for it."""
+    """Return the table's id and comment. Each epoch asks, so a table takes only one round trip."""
     for query in _queries_for_options("id, comment"):
         for row in await _execute(node, await node.prepared_once(query), *name):
             return _id_and_comment(row)
@@ -146,7 +146,7 @@ async def has_table(node: Node, name: TableName) -> bool:
 
 @_strictly
 async def is_being_created(node: Node, keyspace: str, table: str | None = None) -> bool:
-    """Only Amazon Keyspaces creates in the background, and only it has these system tables."""
+    """Return whether a CREATE is still running, which happens only on Amazon Keyspaces."""
     query = "SELECT * FROM system_schema_mcs.{} WHERE keyspace_name = ?"
     try:
         if table is None:
@@ -161,7 +161,7 @@ async def is_being_created(node: Node, keyspace: str, table: str | None = None) 
 
 @_strictly
 async def schemas_agree(node: Node) -> bool:
-    """As far as `node` has heard. A peer that is down keeps the version that it last had."""
+    """Return whether `node` sees one schema version on all nodes, even on those that are down."""
     rows = [await _read_local(node), *(peer for peer in await _read_peers(node) if peer["tokens"])]
     return len({row.get("schema_version") for row in rows} - {None}) <= 1
 
@@ -175,7 +175,7 @@ async def read_host_id(node: Node) -> uuid.UUID:
 async def read_topology(
     node: Node, keyspace: str, local_dc: str | None, known: Topology | None = None
 ) -> Topology:
-    """`known` itself if nothing has changed: placing a large ring stalls the loop for seconds."""
+    """Read the ring. Returns `known` if it is unchanged, as placing replicas can take seconds."""
     local = await _read_local(node)
     partitioner = PARTITIONERS.get(local["partitioner"].rpartition(".")[2])
     if partitioner is None:

@@ -136,7 +136,7 @@ class Client:
         traffic: Traffic,
         pace: Pace | None = None,
     ) -> Page:
-        """Return the page at `paging_state`. It is empty only if it is the last or has moved on.
+        """Return the page at `paging_state`. An empty one is the last, or has a new paging state.
 
         It has up to `max_rows` rows, and fewer where the settings or the `PageLimit` ask for that.
         With `pace`, it also waits for the rate caps. Without, it is part of a small sample. Every
@@ -191,13 +191,13 @@ class Client:
         """Return the first `count` rows of `queries`, or all if there are fewer."""
         found: list[Row] = []
         async for page in self.pages(queries, lambda: count - len(found)):
-            found += islice(page.cells(), count - len(found))
+            found.extend(islice(page.cells(), count - len(found)))
         return found
 
     async def find_row(self, queries: Iterable[Query], fits: Callable[[Row], bool]) -> Row | None:
         """Return the first row that `fits`. Pages double from one row, as that may be the first."""
         found, page_rows = None, 1
-        async for page in self.pages(queries, lambda: 0 if found else page_rows):
+        async for page in self.pages(queries, lambda: 0 if found else page_rows):  # noqa: B023
             found = next(filter(fits, page.cells()), None)
             page_rows = min(page_rows + page.row_count, MAX_SEARCH_ROWS)
         return found
@@ -240,7 +240,7 @@ class Client:
             pace.observe(page.row_count, len(page.data), answer.seconds, node.round_trip)
 
     def _ease_off(self, failure: Failure, page_rows: int, pace: Pace | None, sent_at: float) -> int:
-        """Press the cluster less if `failure` calls for that. Returns the rows to ask for next."""
+        """Reduce the load if `failure` calls for that. Returns the rows to ask for next."""
         remedy = retry.remedy_for(failure)
         if pace and Remedy.FEWER_PAGES in remedy:
             pace.concurrency.back_off(sent_at)
@@ -254,7 +254,7 @@ class Client:
     async def _sample_sizes(self, tokens: TokenRange) -> None:
         """Read the columns of unknown size, from the start of a range that is known to hold rows.
 
-        After a single partition, which the user has named, it reads no others.
+        If `tokens` is a single partition, which the user has named, only that one is read.
         """
         limit = self._limit
         async with self._sampling:

@@ -72,7 +72,7 @@ class Contact:
 def connect(
     table: TableName, settings: Settings, lifetime: Lifetime, permission: str = "SELECT"
 ) -> tuple[Engine, Contact]:
-    """Start an engine, and greet the contact points. One must answer at the first attempt."""
+    """Start an engine and connect to the contact points. One must answer at the first attempt."""
     nodes = Nodes(settings)
     engine = Engine(at_close=nodes.close)
     lifetime.on_close(engine.close)

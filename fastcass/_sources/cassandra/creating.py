@@ -57,7 +57,10 @@ async def _wait_until_ready(contact: Contact, *name: str) -> None:
 
 
 async def _change_schema(contact: Contact, text: str, subject: str) -> bool:
-    """Tried only once: a second attempt could not tell its own table from another's."""
+    """Run a CREATE, and wait for schema agreement. Returns False if `subject` already existed.
+
+    It is not retried, since a retry could not tell its own table from another writer's.
+    """
     try:
         await contact.node.change_schema(text)
         is_new = True

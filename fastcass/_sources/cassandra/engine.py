@@ -1,4 +1,4 @@
-"""The engine: an event loop on a thread of its own, so that users may run their own loop or none."""
+"""The engine: an event loop on a thread of its own, so users may run their own loop or none."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ _CLOSED = "The loader was closed while it was in use."
 
 
 class Engine:
-    """Runs coroutines for other threads. In a forked child, which lacks its thread, it runs none."""
+    """Runs coroutines for other threads. A forked child lacks its thread, and runs none."""
 
     def __init__(self, at_close: Callable[[], None]) -> None:
         # A forked child shares an epoll set with its parent, and could change it. poll has none.

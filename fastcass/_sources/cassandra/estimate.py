@@ -83,7 +83,7 @@ class Estimator:
     async def _rows_per_partition(
         self, groups: list[_Partitions], kept: Callable[[Page], int]
     ) -> tuple[Fraction, list[Query]]:
-        """Return the mean number of rows that a partition delivers, and the queries that gave any."""
+        """Return the mean rows that a partition delivers, and the queries that gave any."""
         enough = self._enough_rows
         partitions = delivered = fetched = 0
         is_cut_short, with_rows = False, []

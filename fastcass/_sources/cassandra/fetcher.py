@@ -79,16 +79,19 @@ class KeyFetcher:
     async def _fetch(
         self, statement: Statement, keys: list[RowKey], replicas: frozenset[Host]
     ) -> list[Found]:
-        """Fetch one group, in halves if a guardrail finds its list too long."""
+        """Fetch one group of keys, in halves if a guardrail refuses so long an `IN` list."""
         prefix, number, token = keys[0][:-1], wire.int32(len(keys)), self._token(keys[0])
         listed = b"".join([number, *(wire.value(key[-1]) for key in keys)])
         query = Query(statement, (*prefix, listed, number), TokenRange(token - 1, token), replicas)
-        found, missing = [], len(keys)
+        found: list[Found] = []
+
+        def missing() -> int:
+            return len(keys) - sum(page.row_count for _, page in found)
+
         try:
             async with self._slots:
-                async for page in self._client.pages([query], lambda: missing, self._pace):
+                async for page in self._client.pages([query], missing, self._pace):
                     found.append((prefix, page))
-                    missing -= page.row_count
             return found
         except ClusterError as error:
             if len(keys) == 1 or not lists_too_many_keys(str(error)):

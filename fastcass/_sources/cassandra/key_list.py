@@ -25,7 +25,7 @@ class KeyList(NamedTuple):
     partitioner: Partitioner
     other_relations: list[str]
     other_params: tuple[bytes, ...]
-    can_grow: bool  # It holds only the keys that had rows when it was made.
+    can_grow: bool  # True if `keys` has only those that had rows when the list was made.
 
     def token_of(self, key: PartitionKey) -> int:
         return self.partitioner.token_of(routing_key(key))
@@ -44,7 +44,10 @@ def fixes_partition_key(where: str, partition_key: Sequence[str]) -> bool:
 async def list_keys(
     client: Client, where: str, params: tuple[bytes, ...], names: Sequence[str]
 ) -> KeyList:
-    """`where` is one that the server accepts, and `params` are encoded. `names` are the key's."""
+    """List the partitions that `where` names. `names` are the partition key's columns.
+
+    The server must already have accepted `where`, and `params` must be encoded.
+    """
     choices: dict[str, tuple[Choice, tuple[bytes, ...]]] = {}
     key_relations, key_params = list[str](), list[bytes]()
     other_relations, other_params, unused = list[str](), list[bytes](), iter(params)
@@ -72,7 +75,7 @@ async def list_keys(
 
 
 async def _values(client: Client, choice: Choice, params: tuple[bytes, ...]) -> Sequence[bytes]:
-    """Raises `ConfigError` where the server cannot turn a literal into bytes.
+    """Return the encoded values of `choice`. Raises `ConfigError` if the server cannot encode them.
 
     ScyllaDB selects no literals, and Cassandra none of a user type outside that type's keyspace.
     """

@@ -26,7 +26,7 @@ from fastcass.errors import SchemaError
 T = TypeVar("T")
 _log = logging.getLogger("fastcass")
 
-# A page is large, so a second page on its connection waits for it. More would cost logins.
+# A page waits behind any other on its connection, so there are several. Each costs a login.
 _MAX_CONNECTIONS = 8
 _MAX_BACK_OFF_SECONDS = 30
 _SYSTEM_PAGE_ROWS = 100  # A peer's row holds its tokens, which may take several KB.
@@ -51,7 +51,7 @@ class Answer(NamedTuple):
 class _Slot:
     connection: Connection | None = None
     opening: asyncio.Task[Connection] | None = None
-    waiting: int = 0  # For the opening.
+    waiting: int = 0  # Requests that wait for `opening`.
 
     @property
     def is_open(self) -> bool:
@@ -67,9 +67,9 @@ class _Slot:
 
 
 class Node:
-    """With `host_id`, each connection first proves that it has reached that very node.
+    """One node and its connections. With `host_id`, each new connection verifies the node's id.
 
-    An address that a cluster announces may lead elsewhere from here: to another cluster, even.
+    From this machine, an announced address may lead to another node, or even another cluster.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class Node:
         self._statement_ids: dict[str, bytes] = {}
         self._kept_statements: dict[str, Statement] = {}
         self._warned = False
-        # Guardrails hold for system tables too, so both of these give way to them.
+        # Guardrails apply to system tables too, so these two change if a guardrail refuses them.
         self._system_page_rows = _SYSTEM_PAGE_ROWS
         self._system_consistency = "ONE"
 
@@ -106,7 +106,7 @@ class Node:
 
     @property
     def is_unreachable(self) -> bool:
-        """It has failed, and has never answered."""
+        """Whether the node has failed without ever having answered."""
         return self._failures > 0 and self.round_trip == math.inf
 
     def is_fit(self, now: float) -> bool:
@@ -115,7 +115,7 @@ class Node:
         return is_open and now >= self.backs_off_until and not self._is_lagging
 
     def back_off(self, *, lagging: bool = False) -> None:
-        """Step back, for longer after each failure. If `lagging`, also until it has caught up."""
+        """Avoid this node, for longer after each failure. If `lagging`, also until it is idle."""
         now = time.monotonic()
         self._is_lagging |= lagging
         if now >= self.backs_off_until:
@@ -123,7 +123,7 @@ class Node:
             self._failures = min(self._failures + 1, 10)
 
     def wake(self, now: float) -> asyncio.Task[Connection] | None:
-        """Connect in the background if that is needed and due, so that no page waits on a guess."""
+        """Start connecting in the background, unless the node is connected or is backing off."""
         if now < self.backs_off_until or any(slot.is_open for slot in self._slots):
             return None
         return self._opening(self._slots[0])
@@ -149,7 +149,7 @@ class Node:
         max_bytes: int = MAX_FRAME_BYTES,
         before_preparing: Callable[["Node"], Awaitable[None]] | None = None,
     ) -> Answer:
-        """Ask for one page. If the node has forgotten `statement`, `before_preparing` may object."""
+        """Ask for one page. If the node has forgotten `statement`, `before_preparing` may raise."""
         started, is_prepared_again = time.monotonic(), False
         while True:
             request = messages.execute(
@@ -198,7 +198,7 @@ class Node:
     async def write(
         self, statement: Statement, groups: Sequence[writes.Group], timestamp: int
     ) -> dict[int, ServerError]:
-        """One request for each group, all at once. Returns the refusals, by the group's place."""
+        """Send one request for each group, all at once. Returns the errors, by group index."""
         if statement.text not in self._statement_ids:
             await self.prepare(statement.text)
         requests = writes.mutations(

@@ -16,13 +16,13 @@ from fastcass._util.metrics import Traffic
 
 _PAGE_BYTES = 4 << 20
 _GUESSED_ROW_BYTES = 1024.0
-_PAGES_IN_QUEUE = 8  # However small the queue, it holds this many.
+_PAGES_IN_QUEUE = 8  # Pages are kept small enough for this many to fit the queue.
 _FIRST_ROWS, _MAX_ROWS = 1024, 1 << 17
-_PAGE_SECONDS = 1.0  # Of the server's time, and far from its timeout of 10.
+_PAGE_SECONDS = 1.0  # The server time to aim for in a page, far below its timeout of 10 s.
 
 _AT_EACH_NODE, _MAX_AT_NODES, _MAX_IN_FLIGHT = 4, 32, 64
 
-_PACED_PAGE_SECONDS = 0.05  # Under a rate cap, pages are this small a part of it.
+_PACED_PAGE_SECONDS = 0.05  # Under a rate cap, a page holds what the cap allows in this time.
 
 
 class PageBounds(NamedTuple):
@@ -43,13 +43,13 @@ class PageBounds(NamedTuple):
 
 
 class PageSize:
-    """The protocol counts rows. Memory is spent in bytes, and the server's patience in seconds."""
+    """Chooses the rows in a page, so that it meets a target in bytes and one in server time."""
 
     def __init__(self, settings: Settings) -> None:
         self._bounds = PageBounds.of(settings)
         self.row_bytes = _GUESSED_ROW_BYTES
         self._has_seen_rows = False
-        # A narrow selection from fat rows is cheap to send and slow to read, so start small.
+        # A few columns of large rows are cheap to send but slow to read, so start small.
         self._timely_rows = math.inf if settings.page_bytes else float(_FIRST_ROWS)
 
     @property
@@ -62,7 +62,7 @@ class PageSize:
         return int(self.rows * self.row_bytes)
 
     def max_bytes(self, page_rows: int) -> int:
-        """A larger reply is dropped, and asked for again with fewer rows."""
+        """Return the size limit of a reply. A larger one is dropped, and fewer rows are asked."""
         return MAX_FRAME_BYTES if page_rows == 1 else self._bounds.max_bytes
 
     def expect(self, row_bytes: float) -> None:
@@ -73,7 +73,7 @@ class PageSize:
     def observe(self, row_count: int, size: int, server_seconds: float) -> None:
         if not row_count:
             return
-        # Larger rows are believed at once and smaller ones by degrees, as a huge page costs more.
+        # The estimate rises at once and falls slowly, since too large a page does more harm.
         seen = size / row_count
         self._has_seen_rows = True
         self.row_bytes = max(seen, (3 * self.row_bytes + seen) / 4)
@@ -114,13 +114,13 @@ class Concurrency:
         self._tolerated += 1 / (16 * self._tolerated)
 
     def back_off(self, sent_at: float) -> None:
-        """Halves once for all the requests that were in flight together."""
+        """Halve the limit, but only once for all the requests that were in flight together."""
         if sent_at >= self._cut_at:
             self._tolerated, self._cut_at = max(1, self.limit // 2), time.monotonic()
 
 
 class RateCap:
-    """Each page pays for what it expects before it is sent, and the difference on arrival."""
+    """Enforces the rate caps. A page is charged its expected size first, and corrected later."""
 
     def __init__(self, settings: Settings) -> None:
         self._rows_per_s = settings.max_rows_per_s or math.inf

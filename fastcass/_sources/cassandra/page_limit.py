@@ -83,7 +83,7 @@ class _RowSize:
 
 
 class PageLimit:
-    """It belongs to one client, and is used only on the engine's thread."""
+    """The row limit for one client's requests. It is used only on the engine's thread."""
 
     def __init__(self, schema: Schema) -> None:
         self._columns = schema.columns
@@ -122,11 +122,11 @@ class PageLimit:
         self._row_size(statement).observe(page)
 
     def stop_sampling(self) -> None:
-        """The sample cannot be read. Pages go on growing as they do over nulls."""
+        """Give up a sample that cannot be read. Pages then grow slowly, as they do over nulls."""
         self._incomplete.clear()
 
     def shrink_to(self, page_rows: int) -> None:
-        """A larger page has failed."""
+        """Lower the limit to `page_rows`, because a larger page has failed."""
         self._rows_after_failure = min(self._rows_after_failure, page_rows)
 
     def obey_guardrail(self, max_rows: int) -> None:

@@ -32,14 +32,14 @@ _OUTLIER_FACTOR = 4  # How much one partition or row must add to the size to cou
 
 
 async def probe_keys(client: Client, queries: Iterable[Query], count: int) -> Density:
-    """For a list of `count` partitions, with one query each. It reads no others."""
+    """Measure a table whose filter lists `count` partitions. It reads no other partition."""
     sized = await client.first_rows(queries, _SIZED_ROWS)
     rows_per_partition = _LISTED_PARTITION_ROWS if client.schema.clustering_key else 1
     return Density.rounded(count, rows_per_partition, _mean_bytes(sized))
 
 
 async def probe(client: Client, columns: Iterable[str]) -> Density:
-    """Ignores the user's filter, since the server works for each row that it passes over."""
+    """Measure the table without the user's filter: rows that it rejects cost the server too."""
     try:
         return await _probe(client, columns)
     except UnreadableError as error:  # The scan may never meet those rows.
@@ -50,7 +50,7 @@ async def probe(client: Client, columns: Iterable[str]) -> Density:
 
 
 async def first_tokens(client: Client, arc: Arc, count: int) -> list[int]:
-    """Of the first `count` partitions in `arc`, or rows where the server has no DISTINCT."""
+    """Return the tokens of the first `count` partitions in `arc`, or of rows without DISTINCT."""
     try:
         return await _tokens(client, arc, count, distinct=bool(client.schema.clustering_key))
     except ConfigError:  # Amazon Keyspaces.
@@ -97,7 +97,7 @@ async def _probe(client: Client, columns: Iterable[str]) -> Density:
 
 
 def _rows_per_partition(tokens: list[int], limit: int) -> Fraction:
-    """From the token of each row in a sample that was to hold `limit` rows."""
+    """Estimate the rows in a partition, from the tokens of a sample of up to `limit` rows."""
     distinct = len(set(tokens))
     outlasts = distinct == 1 and len(tokens) == limit
     return Fraction(len(tokens), distinct or 1) * (_UNSEEN_FACTOR if outlasts else 1)

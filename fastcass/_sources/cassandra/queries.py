@@ -1,10 +1,10 @@
 """The CQL queries that give a table's rows: its filter, over ranges of tokens and of values."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 from fastcass._cql.conditions import wrongly_bare
 from fastcass._cql.messages import ColumnSpec
@@ -21,14 +21,10 @@ from fastcass._spec.columns import match_name
 from fastcass._spec.table import TableSpec
 from fastcass.errors import ConfigError
 
-
-class Statements(NamedTuple):
-    """The statements for some columns, by the bounds that they put on the sharding's column."""
-
-    unbounded: Statement
-    lower: Statement
-    upper: Statement
-    both: Statement
+# The statements for some columns, by whether they put a lower and an upper bound on the sharding's
+# column.
+Statements = Mapping[tuple[bool, bool], Statement]
+UNBOUNDED = False, False
 
 
 @dataclass(frozen=True)
@@ -61,31 +57,24 @@ class QueryBuilder:
         if not (sharding and sharding.bounds):
             return builder
         builder = replace(builder, range_column=builder._checked_range_column(sharding.column))
-        marker = (await builder.prepare(key)).both.prepared.markers[-1]
+        marker = (await builder.prepare(key))[True, True].prepared.markers[-1]
         return replace(builder, bounds=encode_bounds(marker, sharding.bounds))
 
     async def prepare(self, names: Sequence[str]) -> Statements:
-        unbounded = await self._prepare(names)
-        if not self.range_column:
-            return Statements(unbounded, unbounded, unbounded, unbounded)
-        lower, upper = f"{quote(self.range_column)} >= ?", f"{quote(self.range_column)} < ?"
-        return Statements(
-            unbounded,
-            lower=await self._prepare(names, lower),
-            upper=await self._prepare(names, upper),
-            both=await self._prepare(names, lower, upper),
-        )
+        statements = {UNBOUNDED: await self._prepare(names)}
+        if self.range_column:
+            lower, upper = f"{quote(self.range_column)} >= ?", f"{quote(self.range_column)} < ?"
+            statements[True, False] = await self._prepare(names, lower)
+            statements[False, True] = await self._prepare(names, upper)
+            statements[True, True] = await self._prepare(names, lower, upper)
+        return statements
 
     def within(self, statements: Statements, region: Region) -> Iterator[Query]:
         """Yield the queries for the rows of `region`."""
         has_lower, has_upper = region.low > 0, region.high <= len(self.bounds)
         lower = (self.bounds[region.low - 1],) if has_lower else ()
         upper = (self.bounds[region.high - 1],) if has_upper else ()
-        if has_lower:
-            statement = statements.both if has_upper else statements.lower
-        else:
-            statement = statements.upper if has_upper else statements.unbounded
-        return self._queries(statement, lower + upper, region.arc.ranges)
+        return self._queries(statements[has_lower, has_upper], lower + upper, region.arc.ranges)
 
     async def over(self, names: Sequence[str], ranges: Iterable[TokenRange]) -> Iterator[Query]:
         """Return the queries for the rows in `ranges`, whichever shard their values belong to."""
@@ -108,7 +97,7 @@ class QueryBuilder:
     def _queries(
         self, statement: Statement, bounds: tuple[bytes, ...], ranges: Iterable[TokenRange]
     ) -> Iterator[Query]:
-        """They are made as they are needed, since a filter may list millions of keys."""
+        """Yield the queries for `ranges` lazily, since a filter may list millions of keys."""
         key_list, client = self.key_list, self.client
         if key_list is None:
             yield from client.queries(statement, self.params + bounds, ranges)
@@ -140,7 +129,7 @@ class QueryBuilder:
             map(quote, names),
             [*conditions, *bounds],
             allow_filtering=filtering,
-            bypass_cache=client.topology.is_scylla,  # A scan would push others' rows out of it.
+            bypass_cache=client.topology.is_scylla,  # A scan would evict other clients' rows.
         )
         try:
             return await client.prepare(text)
@@ -175,7 +164,7 @@ class QueryBuilder:
                 f"rows would be in no shard. Shard by one of: {', '.join(schema.primary_key)}."
             )
         # The server wants ALLOW FILTERING for the first clustering column too, but reads only the
-        # slice of each partition that is asked for.
+        # rows of each partition that are asked for.
         if column not in schema.clustering_key[:1] and not self.table.allow_filtering:
             raise ConfigError(
                 f"Sharding by ranges of {column!r} makes the server filter {table}. Pass "

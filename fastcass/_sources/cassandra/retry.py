@@ -32,7 +32,7 @@ _BUDGET_IN_TIMEOUTS = 3  # A minute by default, which lets a node restart.
 _MIN_ATTEMPTS = 3
 _ATTEMPTS_AT_ONE_ROW = 9  # About four seconds.
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.02, 2.0
-_jitter = random.Random()  # The module's generator is the user's, who may have seeded it.
+_jitter = random.Random()  # The global generator is the user's, who may have seeded it.
 
 
 class UnreadableError(ClusterError):
@@ -75,7 +75,7 @@ def remedy_for(failure: Failure) -> Remedy:
     if isinstance(failure, ReplyTooLargeError):
         return Remedy.FEWER_ROWS
     if isinstance(failure, TimeoutError | RequestLostError):
-        return _ELSEWHERE | _GENTLER  # What may have killed one node must not kill the next.
+        return _ELSEWHERE | _GENTLER  # A page that crashed one node must not crash the next.
     if isinstance(failure, OSError):
         return _ELSEWHERE
     if refusals.is_transient_denial(failure):

@@ -110,7 +110,7 @@ class Roster:
             _log.info("Could not read the ring again: %s", describe(failure))
 
     def _node(self, host: Host) -> Node:
-        """A node that answered at an address of the user's is reached there, whatever it announces."""
+        """Return the host's `Node`. One that answered at a contact point keeps that address."""
         if host not in self._nodes:
             nodes, given = self._contact.nodes, self._contact.answered.get(host.id)
             endpoint = nodes.access.endpoint_of(str(host.id), host.address)

@@ -1,7 +1,7 @@
 """Many paged queries at once, delivered in order through a queue that is bounded in bytes.
 
-A scan has two sides. `pages` and `_stop` run on the consumer's thread, and everything else on the
-engine's. They share the outbox and two counters of bytes, each of which only one side writes.
+`pages`, and the helpers that it calls directly, run on the consumer's thread. The rest runs on the
+engine's. The two share the outbox and two counters of bytes, each written by only one thread.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from fastcass._sources.cassandra.pacing import Pace
 from fastcass._util.lifetime import CLOSED, Lifetime
 from fastcass.errors import StoppedError
 
-_GROWTH = 4  # A loop would use up a small page long before one of full size had come.
+_GROWTH = 4  # Pages grow by this factor: a jump to full size would keep the loop waiting.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class PageRequest:
     query: Query | None  # None gives one empty page, without a request.
     origin: Origin
     ends_slice: bool  # Whether the query is the last of its slice.
-    max_rows: int = sys.maxsize  # The pages after this one grow from it by steps.
+    max_rows: int = sys.maxsize  # Each later page may hold `_GROWTH` times as many.
 
     def following(self, paging_state: bytes) -> Self:
         origin = self.origin._replace(paging_state=paging_state)
@@ -72,7 +72,7 @@ class Scan:
         self._stopped: StoppedError | None = None
         self._arrived_bytes = 0
         self._taken_bytes = 0
-        self._freed: deque[int] = deque()  # The sizes of pages that have died, on any thread.
+        self._freed: deque[int] = deque()  # Sizes of pages that were freed, on any thread.
         self._freed_bytes = 0
         self._needs_room = False
 

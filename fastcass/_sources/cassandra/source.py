@@ -26,7 +26,7 @@ from fastcass._sources.cassandra.estimate import Estimator
 from fastcass._sources.cassandra.fetcher import Found, KeyFetcher, RowKey
 from fastcass._sources.cassandra.pacing import Pace
 from fastcass._sources.cassandra.probe import probe, probe_keys
-from fastcass._sources.cassandra.queries import QueryBuilder, Statements
+from fastcass._sources.cassandra.queries import UNBOUNDED, QueryBuilder, Statements
 from fastcass._sources.cassandra.scan import PageRequest, Scan
 from fastcass._sources.profile import TableProfile
 from fastcass._spec.settings import Settings
@@ -78,7 +78,7 @@ class CassandraSource:
         self._fetcher = KeyFetcher(client, self.pace)
 
     def describe(self, names: Names) -> base.Description:
-        prepared = self._prepared(names).unbounded.prepared
+        prepared = self._prepared(names)[UNBOUNDED].prepared
         return base.Description(prepared.columns, prepared.raw_columns)
 
     def probe(self, names: Names) -> Density:
@@ -128,7 +128,7 @@ class CassandraSource:
         return partial(self.engine.wait, self.engine.submit(self._check(names, profile, probe)))
 
     def _prepared(self, names: Names) -> Statements:
-        """They are kept, so that a warm cache's epoch needs neither the engine nor the cluster."""
+        """Prepare the statements once, so that an epoch from a warm cache needs no cluster."""
         if names not in self._statements:
             self._statements[names] = self.engine.run(self._builder.prepare(names))
         return self._statements[names]
@@ -164,7 +164,7 @@ class CassandraSource:
 def _requests(
     builder: QueryBuilder, statements: Statements, slices: Iterable[Slice], max_rows: int
 ) -> Iterator[PageRequest]:
-    """Only the very first page is limited to `max_rows`."""
+    """Yield the first request of each query. Only the very first is limited to `max_rows`."""
     for piece in slices:
         queries = [
             (Origin(query.tokens, number), query)
