@@ -21,7 +21,7 @@ demo: $(BUILT)
 	$(BIN)/fastcass demo
 
 test: $(READY)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" --cov
 
 # Cassandra 4.1 needs Java 11: point FASTCASS_JAVA_HOME at one, or have micromamba fetch it.
 test-all: export FASTCASS_JAVA_HOME := $(or $(FASTCASS_JAVA_HOME),$(CURDIR)/build/java11/lib/jvm)
