@@ -174,7 +174,7 @@ def test_a_large_table_is_counted_and_estimated(db, large):
 
 
 def test_wide_partitions_are_estimated_from_some(db, series, monkeypatch):
-    monkeypatch.setattr("fastcass._ops.count._SAMPLE_ROWS", 400)
+    monkeypatch.setattr("fastcass._sources.cassandra.estimate._SAMPLE_ROWS", 400)
     assert db.table(series).estimate().rows == pytest.approx(1840, rel=0.3)
 
 
