@@ -11,9 +11,6 @@ from fastcass._spec.settings import Consistency, Settings, parse_keywords, pickl
 from fastcass._util.suggest import suggests_keywords
 from fastcass.errors import ConfigError
 
-if TYPE_CHECKING:
-    from cassandra.cluster import Cluster, Session
-
 Path = str | os.PathLike[str]
 
 
@@ -81,7 +78,12 @@ class ClusterConfig:
         return f"ClusterConfig({', '.join(given)})"
 
 
-ClusterLike: TypeAlias = "ClusterConfig | str | Sequence[str] | Cluster | Session | None"
+if TYPE_CHECKING:  # The driver's `cluster` module is slow to import.
+    from cassandra.cluster import Cluster, Session
+
+    ClusterLike: TypeAlias = ClusterConfig | str | Sequence[str] | Cluster | Session | None
+else:
+    ClusterLike = Any
 
 
 def as_cluster_config(cluster: object) -> ClusterConfig:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, get_args
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast, get_args
 
 import torch
 from torch.utils.data import Subset, default_collate
@@ -39,6 +39,17 @@ _ONLY_FOR_SCANS = {
 }
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
+_Value = TypeVar("_Value")
+
+
+class _Overridable(Generic[_Value]):
+    """A read-only property that gives way to an attribute which a subclass sets on the instance."""
+
+    def __init__(self, get: Callable[[Any], _Value]) -> None:
+        self._get, self.__doc__ = get, get.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Value:
+        return cast(_Value, self) if instance is None else self._get(instance)
 
 
 def _noting_arguments(init: _Init) -> _Init:
@@ -216,17 +227,17 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
 
     # Trainers choose how to treat a loader by whether it has these members. So where the dataset is
     # no scan, each is an `AttributeError`, and `__getattr__` says why.
-    @property
+    @_Overridable
     def stats(self) -> Stats:
         """The figures of the epoch that is running, or else of the last one."""
         return self._scan.stats
 
-    @property
+    @_Overridable
     def set_epoch(self) -> Callable[[int], None]:
         """`set_epoch(epoch)` chooses the epoch of the next iteration."""
         return self._scan.set_epoch
 
-    @property
+    @_Overridable
     def refresh_cache(self) -> Callable[[], None]:
         """`refresh_cache()` discards the cached rows, so that the next epoch fetches them again."""
         return self._scan.refresh_cache

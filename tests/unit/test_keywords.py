@@ -4,7 +4,7 @@ import inspect
 import re
 from dataclasses import fields
 from functools import partial
-from typing import get_args, is_typeddict
+from typing import get_args, get_type_hints, is_typeddict
 
 import pytest
 
@@ -74,3 +74,8 @@ def test_help_describes_each_argument_once(cls, keywords):
     section = re.search(r"^Args:\n(.*?)\n\n", cls.__doc__, re.M | re.S)[1]
     described = re.findall(r"^    (\w+): \S", section, re.M)
     assert sorted(described) == sorted(parameters(cls) | keywords)
+
+
+@pytest.mark.parametrize("public", [fastcass.Table, fastcass.ClusterConfig, fastcass.write])
+def test_tools_can_evaluate_the_annotations(public):
+    assert get_type_hints(public)

@@ -114,3 +114,13 @@ def test_an_argument_that_is_passed_overrides_the_datasets_even_if_false(ids):
 def test_a_collate_fn_that_is_false_is_called(ids):
     assert len(nothing := torch.nn.Sequential()) == 0
     assert type(next(iter(DataLoader(ids, 3, collate_fn=nothing)))) is list
+
+
+def test_a_subclass_may_have_attributes_with_the_names_of_a_scans_members(ids):
+    class Counting(DataLoader):
+        def __init__(self, table):
+            super().__init__(table, 1000)
+            self.stats, self.set_epoch = "own", None
+
+    loader = Counting(ids)
+    assert (len(list(loader)), loader.stats, loader.set_epoch) == (5, "own", None)
