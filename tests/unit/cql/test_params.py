@@ -2,9 +2,10 @@
 
 import datetime as dt
 import pickle
-import time
+import sys
 import uuid
 import warnings
+from collections import Counter
 from decimal import Decimal
 
 import numpy as np
@@ -178,14 +179,11 @@ def test_a_time_against_a_blob_says_how_to_store_a_timestamp(value):
 @pytest.mark.parametrize(
     ("kind", "make"), [("bigint", int), ("text", str), ("uuid", lambda n: uuid.UUID(int=n))]
 )
-def test_a_long_list_for_in_costs_about_what_the_drivers_codec_does(kind, make):
-    spec, values = in_marker(kind), list(map(make, range(100_000)))
-
-    def cpu_seconds(encode):
-        started = time.process_time()
-        encode()
-        return time.process_time() - started
-
-    ours = min(cpu_seconds(lambda: encode_params([spec], [values])) for _ in range(3))
-    drivers = min(cpu_seconds(lambda: codec_of(spec.type).serialize(values, 4)) for _ in range(3))
-    assert ours < 2 * drivers
+def test_a_long_list_for_in_takes_two_python_calls_for_each_value(kind, make):
+    spec, values, events = in_marker(kind), list(map(make, range(10_000))), Counter()
+    sys.setprofile(lambda frame, event, argument: events.update([event]))
+    try:
+        encode_params([spec], [values])
+    finally:
+        sys.setprofile(None)
+    assert events["call"] < 2.1 * len(values)
