@@ -86,14 +86,20 @@ class ArrayFormat:
                 "smaller columns."
             ) from None
         self._decoder.decode(spans, memory, offsets)
-        parts: list[object] = list(placements)
-        for index, output in self._lists:
-            values = python_values(spans, output)
-            parts[index] = values[0] if rows is None else values
+        parts = self._with_lists(placements, spans, rows) if self._lists else placements
         return Decoded(slab, size, parts, self._build_sample if rows is None else self._build)
 
     def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault:
         return Fault(error, columns, self._fields, self._arrays, self._nulls)
+
+    def _with_lists(
+        self, placements: Sequence[object], spans: list[Span], rows: int | None
+    ) -> Sequence[object]:
+        parts = list(placements)
+        for index, output in self._lists:
+            values = python_values(spans, output)
+            parts[index] = values[0] if rows is None else values
+        return parts
 
     def _ragged_layout(self, spans: list[Span], rows: int | None) -> _Layout:
         """The size of ragged values is known only from the rows, so they are measured first."""

@@ -5,6 +5,7 @@ arrays, and `Slabs` know the kind of memory, so any format works with any framew
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -39,11 +40,9 @@ class Placement(NamedTuple):
     dtype: str  # A NumPy name, or "bfloat16".
     storage: np.dtype[np.generic]  # The dtype that holds its bits in NumPy.
 
-    def array_on(self, memory: Memory) -> np.ndarray:
-        return np.ndarray(self.shape, self.storage, memory, self.offset)  # type: ignore[arg-type]
 
-
-class Decoded(NamedTuple, Generic[Slab]):
+@dataclass(slots=True)
+class Decoded(Generic[Slab]):
     """A decoded batch before delivery: its values are in `slab`, but no array views them yet."""
 
     slab: Slab

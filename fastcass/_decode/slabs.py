@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from fastcass._decode.base import BatchFormat, Decoded, Memory, Placement, Slab
 from fastcass._native.pool import Pool
 from fastcass._spec.columns import Batch
@@ -27,8 +29,10 @@ class Slabs(ABC, Generic[Slab]):
         """Return an array on the slab's memory."""
 
     def deliver(self, batches: Iterator[tuple[Tag, Decoded[Slab]]]) -> Tagged[Tag]:
-        """Return each batch as the user gets it."""
-        return map(lambda tagged: (tagged[0], tagged[1].batch(self.view)), batches)  # noqa: C417
+        """Yield each batch as the user gets it."""
+        view = self.view
+        for tag, decoded in batches:
+            yield tag, decoded.batch(view)
 
     def empty_batch(self, batch_format: BatchFormat) -> Batch:
         """Return a batch of no rows, which shows the structure, dtypes and shapes of all."""
@@ -53,7 +57,8 @@ class NumpySlabs(Slabs[Memory]):
         return lease, lease
 
     def view(self, slab: Memory, placement: Placement) -> object:
-        if placement.dtype == "bfloat16":
+        offset, _, shape, dtype, storage = placement
+        if dtype == "bfloat16":
             raise ConfigError("NumPy has no bfloat16: use fastcass.torch, or dtype='float32'.")
-        array = placement.array_on(slab)
-        return array if placement.shape else array[()]
+        array = np.ndarray(shape, storage, slab, offset)  # type: ignore[arg-type]
+        return array if shape else array[()]

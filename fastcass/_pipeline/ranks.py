@@ -8,14 +8,14 @@ A report also has the rank's position after each batch, so each rank's state cov
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Generic, Literal, NamedTuple, Protocol
 
-from fastcass._decode.base import Decoded, Slab
-from fastcass._pipeline.opening import OpenTable
-from fastcass._pipeline.rows import BatchRows, Place, Step
+from fastcass._decode.base import Decoded, Slab, Take
+from fastcass._pipeline.rows import Place, Step
 from fastcass._pipeline.start import EpochRows
 from fastcass._pipeline.state import EpochState
 from fastcass._plan.checkpoint import Json
@@ -77,13 +77,14 @@ class EvenSteps(Generic[Slab]):
         options: LoaderOptions,
         state: EpochState,
         begin: Callable[[], EpochRows],
-        decode: Callable[[OpenTable, BatchRows], tuple[Step, Decoded[Slab]]],
+        take: Take[Slab],
     ) -> None:
         self._mode = levelling.mode
         self._connect = levelling.connect
         self._state = state
         self._rows = cache(begin)
-        self._decode = decode
+        self._take = take
+        self._is_batched = options.batch_size is not None
         self._terms = {
             "shuffle": options.shuffle,
             "seed": options.seed,
@@ -123,7 +124,7 @@ class EvenSteps(Generic[Slab]):
                 granted = min(min(r.held for r in reports), max(r.own for r in reports))
                 for index in range(granted):
                     step, decoded, _ = self._held.popleft()
-                    yield step._replace(all_places=partial(_places_at, reports, index)), decoded
+                    yield replace(step, all_places=partial(_places_at, reports, index)), decoded
                 self._own = max(self._own - granted, 0)
                 taken += granted
                 wanted = min(4 * wanted, _MAX_BATCHES_HELD)
@@ -142,10 +143,11 @@ class EvenSteps(Generic[Slab]):
                 self._ended = batch is None
                 if self._ended and not (self._must_pad and self._mode == "pad"):
                     return
-                batch = batch or next(rows.padding)
-                step, decoded = self._decode(rows.table, batch)
+                spans, step = batch or next(rows.padding)
+                count = step.rows if self._is_batched else None
+                decoded = rows.table.decode(spans, count, self._take)
                 # A padded slab can be far larger than its rows, and Python values lie outside it.
-                in_pages = sum((b - a) * each.nbytes // len(each) for each, a, b in batch.spans)
+                in_pages = sum((b - a) * each.nbytes // len(each) for each, a, b in spans)
                 self._held.append(_Held(step, decoded, max(decoded.size, in_pages)))
                 self._own += not self._ended
                 held_bytes += self._held[-1].size
@@ -159,7 +161,7 @@ class EvenSteps(Generic[Slab]):
         self._own, self._ended = 0, True
         try:
             if not self._failure:
-                rows += sum(batch.step.rows for batch in self._rows().own)
+                rows += sum(step.rows for _, step in self._rows().own)
         except Exception as error:
             self._failure = error
         self._state.meter.dropped_rows += rows

@@ -4,8 +4,8 @@ import sys
 import warnings
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from fastcass._cql.page import Page
 from fastcass._decode.base import Span
@@ -24,7 +24,8 @@ _REPLAYED_BYTES = 8 << 20  # A shard up to this size is repeated from memory, an
 _MIN_FIRST_PAGE_ROWS = 32
 
 
-class _WindowMark(NamedTuple):
+@dataclass(slots=True)
+class _WindowMark:
     window: Window
     given: int  # How many of its rows have been delivered.
 
@@ -50,8 +51,13 @@ class ShardReader:
         self._given = self._available = 0  # Rows of that window.
 
     def take(self, count: int, *, repeat: bool = False) -> BatchRows | None:
+        window, start = self._window, self._given
+        if window and (stop := start + count) <= self._available:  # As it is for most batches.
+            self._given = stop
+            step = Step(count, count if window.padding else 0, _WindowMark(window, stop))
+            return [(window.rows, start, stop)], step
         spans: list[Span] = []
-        missing, padded, window = count, 0, self._window
+        missing, padded = count, 0
         while missing:
             if window is None or self._given >= self._available:
                 following = next(self._own, None) or (next(self._repeats) if repeat else None)
@@ -67,7 +73,7 @@ class ShardReader:
             padded += taken if window.padding else 0
         if window is None or not spans:
             return None
-        return BatchRows(spans, Step(count - missing, padded, _WindowMark(window, self._given)))
+        return spans, Step(count - missing, padded, _WindowMark(window, self._given))
 
     def close(self) -> None:
         self._window = None

@@ -6,7 +6,8 @@ spans from each, and its mark holds their marks, so its stored position holds th
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from fastcass._decode.base import Span
 from fastcass._plan.checkpoint import Json
@@ -25,7 +26,8 @@ class ResumeMark(Protocol):
         """Return the stored form of `place`, which may be from the same reader on another rank."""
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)  # Quicker to make than a named tuple, and each batch has one.
+class Step:
     """A batch's place in its epoch. It travels with the batch, which is counted on delivery."""
 
     rows: int
@@ -35,11 +37,7 @@ class Step(NamedTuple):
     all_places: Callable[[], Mapping[int, Place]] | None = None
 
 
-class BatchRows(NamedTuple):
-    """The rows of a batch that has not been decoded yet."""
-
-    spans: list[Span]
-    step: Step
+BatchRows = tuple[list[Span], Step]  # The rows of a batch that has not been decoded yet.
 
 
 class RowReader(Protocol):

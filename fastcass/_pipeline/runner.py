@@ -6,17 +6,15 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
-from itertools import chain
-from operator import call
 
 import xxhash
 
 from fastcass._cql.conditions import quoted_with_spaces
 from fastcass._decode.base import Decoded, Slab, Take
 from fastcass._decode.slabs import Slabs
-from fastcass._pipeline.opening import OpenRequest, OpenTable, TableHandle
+from fastcass._pipeline.opening import OpenRequest, TableHandle
 from fastcass._pipeline.ranks import EvenSteps, Levelling
-from fastcass._pipeline.rows import BatchRows, Step
+from fastcass._pipeline.rows import Step
 from fastcass._pipeline.start import EpochRows, begin_epoch
 from fastcass._pipeline.state import EpochCounter, EpochState
 from fastcass._pipeline.stats import Stats, stats_of
@@ -138,17 +136,14 @@ class EpochRunner:
     ) -> Iterator[tuple[Step, Decoded[Slab]]]:
         is_batched = self.options.batch_size is not None
 
-        def decode(table: OpenTable, batch: BatchRows) -> tuple[Step, Decoded[Slab]]:
-            rows = batch.step.rows if is_batched else None
-            return batch.step, table.decode(batch.spans, rows, take)
-
         def alone() -> Iterator[tuple[Step, Decoded[Slab]]]:
-            rows = begin()
-            return map(partial(decode, rows.table), rows.own)
+            table, own, _ = begin()
+            for spans, step in own:
+                yield step, table.decode(spans, step.rows if is_batched else None, take)
 
         if levelling is None:
-            return chain.from_iterable(map(call, [alone]))  # It calls `alone` when first asked.
-        steps = EvenSteps(levelling, self.options, state, begin, decode)
+            return alone()
+        steps = EvenSteps(levelling, self.options, state, begin, take)
         return stack.enter_context(closing(steps.run()))
 
     @cached_property

@@ -58,9 +58,10 @@ def read_rows(
 
 
 def _is_full(size: int, meter: Meter, batch: BatchRows) -> bool:
-    if batch.step.rows < size:
-        meter.dropped_rows += batch.step.rows
-    return batch.step.rows == size
+    _, step = batch
+    if step.rows < size:
+        meter.dropped_rows += step.rows
+    return step.rows == size
 
 
 def _begin_checked(

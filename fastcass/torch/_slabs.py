@@ -9,6 +9,7 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import replace
 from functools import partial
 from itertools import starmap
 from typing import Any, Generic, NamedTuple
@@ -60,9 +61,11 @@ def choose_slabs(
 
 class PageableSlabs(NumpySlabs, Target[Memory]):
     def view(self, slab: Memory, placement: Placement) -> torch.Tensor:
-        array = placement.array_on(slab)
-        tensor = torch.from_numpy(array.view(np.int64) if array.dtype.kind in "mM" else array)
-        return tensor.view(torch.bfloat16) if placement.dtype == "bfloat16" else tensor
+        offset, _, shape, dtype, storage = placement
+        if storage.kind in "mM":
+            storage = np.dtype("int64")
+        tensor = torch.from_numpy(np.ndarray(shape, storage, slab, offset))  # type: ignore[arg-type]
+        return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
 
 
 class OtherDeviceSlabs(PageableSlabs):
@@ -177,7 +180,7 @@ class CudaSlabs(_TensorSlabs):
             done = self._stream.record_event()
         with self._lock.current:
             self._sent.append((host, done))
-        make_batch = partial(decoded._replace(slab=slab).batch, self.view)
+        make_batch = partial(replace(decoded, slab=slab).batch, self.view)
         return _Copy(tag, make_batch, [slab], done)
 
     def _send_tensors(self, tag: Tag, batch: Batch) -> _Copy[Tag]:

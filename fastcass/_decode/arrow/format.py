@@ -17,7 +17,7 @@ from fastcass._cql.wire import MalformedReplyError
 from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.arrow import arrays
 from fastcass._decode.arrow.cells import STRINGS, TIMES, RawCells, from_cells
-from fastcass._decode.base import Decoded, FirstValue, Memory, Placement, Slab, Span, Take
+from fastcass._decode.base import Decoded, FirstValue, Placement, Slab, Span, Take
 from fastcass._decode.faults import Fault
 from fastcass._decode.fields import Selected, plan_output, takes_shape_from_data
 from fastcass._decode.forms import UUIDS, refusal
@@ -162,10 +162,10 @@ def _in_words(error: Exception) -> DataError:
     return DataError(f"Arrow cannot hold it ({str(reason).rstrip('.')}).")
 
 
-def _allocate(size: int) -> tuple[Memory, Memory]:
+def _allocate(size: int) -> tuple[np.ndarray, np.ndarray]:
     slab = np.frombuffer(pa.allocate_buffer(size), np.uint8)
     return slab, slab
 
 
-def _view(slab: Memory, placement: Placement) -> np.ndarray:
-    return placement.array_on(slab)
+def _view(slab: np.ndarray, placement: Placement) -> np.ndarray:
+    return np.ndarray(placement.shape, placement.storage, slab, placement.offset)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fastcass import Loader
 from fastcass._pipeline import opening, start
 from fastcass._pipeline.reader import ShardReader
-from fastcass._pipeline.rows import BatchRows
+from fastcass._pipeline.rows import Step
 from fastcass._pipeline.state import EpochState
 from fastcass._plan.shards import Shard
 from tests.support.encoding import int32
@@ -148,9 +148,9 @@ class TwoHalves:
         first, second = (reader.take(count // 2, repeat=repeat) for reader in self._readers)
         if first is None:
             return None
-        marks = BothMarks((first.step.mark, second.step.mark))
-        step = first.step._replace(rows=first.step.rows + second.step.rows, mark=marks)
-        return BatchRows(first.spans + second.spans, step)
+        spans, steps = zip(first, second, strict=True)
+        marks = BothMarks(tuple(step.mark for step in steps))
+        return [*spans[0], *spans[1]], Step(sum(step.rows for step in steps), 0, marks)
 
     def close(self):
         for reader in self._readers:
