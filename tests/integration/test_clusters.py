@@ -58,6 +58,7 @@ def test_three_nodes_with_one_killed_and_then_one_frozen(cassandra):
             table.read(consistency="ALL", request_timeout=1)
 
 
+@pytest.mark.slow
 def test_tls_with_a_client_certificate_and_a_password(cassandra, tmp_path):
     files = write_certificates(tmp_path)
     login = {"username": "cassandra", "password": "s3cret!"}

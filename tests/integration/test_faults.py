@@ -72,6 +72,7 @@ def test_many_nulls_pass_with_smaller_pages(db):
     assert loader.stats.retries > 0
 
 
+@pytest.mark.slow
 def test_a_run_of_tombstones_is_named(db):
     name = db.create("k int, id int, PRIMARY KEY (k, id)", "k, id", [(0, 200_000)])
     write_partition(db, f"DELETE FROM {name} WHERE k = 0 AND id = ?", ([i] for i in range(100_001)))
@@ -101,6 +102,7 @@ def test_huge_rows_are_read_in_bounded_memory(db):
     assert most - before < (256 + 16) << 20
 
 
+@pytest.mark.slow
 def test_two_hundred_epochs_leave_memory_threads_and_descriptors_flat(db):
     name = db.create(
         "id int PRIMARY KEY, note text", "id, note", [(i, "x" * 99) for i in range(1000)]

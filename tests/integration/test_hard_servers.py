@@ -46,6 +46,7 @@ def test_a_release_that_sheds_load_on_stream_0(cassandra, caplog):
 
 
 @pytest.mark.vectors  # Masks came with 5.0 too.
+@pytest.mark.slow
 def test_an_ordinary_role_under_guardrails_and_masks(cassandra):
     options = {
         "authorizer": "CassandraAuthorizer",

@@ -37,6 +37,7 @@ def server_command(command, folder, *options):
     )
 
 
+@pytest.mark.slow
 def test_server_outlives_the_command_and_data_outlives_the_server(folder, caplog):
     started = server_command("start", folder)
     assert started.returncode == 0, started.stderr

@@ -22,6 +22,7 @@ def skewed(db):
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.slow
 def test_resume_from_every_batch_twice_and_with_other_tuning(db, skewed, order):
     def make(**tuning):
         return Loader(db.table(skewed, KEY), 32, **ORDERS[order] | tuning)

@@ -74,6 +74,7 @@ def test_the_classes_that_are_looked_for_on_the_stack_exist(constant, module):
         ("RAY_LOADER", "ray.train.torch.train_loop_utils"),
     ],
 )
+@pytest.mark.slow
 def test_the_classes_of_keras_and_ray_exist(constant, module, monkeypatch):
     """They are imported in a subprocess, because they change the process that loads them."""
     caller = getattr(pytest.importorskip("fastcass.torch._trainers"), constant)

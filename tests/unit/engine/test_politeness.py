@@ -27,6 +27,7 @@ def scan_only(script):
 
 
 @pytest.mark.parametrize("code", [0x1001, 0x1200], ids=["overloaded", "read timeout"])
+@pytest.mark.slow
 def test_concurrency_falls_to_what_a_throttling_server_takes(node, ids, code):
     places = threading.Semaphore(2)
 

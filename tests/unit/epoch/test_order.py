@@ -52,6 +52,7 @@ def test_the_order_ignores_timing_pages_concurrency_and_batch_size(node, ids, sh
     assert flat(Loader(ids, 999, concurrency=1, queue_bytes=4000, **options)) == expected
 
 
+@pytest.mark.slow
 def test_any_row_is_as_likely_as_another_in_any_place():
     with ScriptedNode(ScriptedTable.counting(4)) as node:
         loader = Loader(fastcass.Table("ks.t", "id", cluster=node.address), 4, shuffle=True)

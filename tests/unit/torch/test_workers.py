@@ -80,6 +80,7 @@ def test_an_error_keeps_its_traceback_and_its_place(ids, workers):
     assert len(seen) == loader.stats.batches == 7
 
 
+@pytest.mark.slow
 def test_stop_iteration_in_a_worker_is_no_end(ids):
     loader = DataLoader(ids, 100, num_workers=1, transform=lambda sample: next(iter(())))
     with pytest.raises(StoppedError, match="StopIteration"):
