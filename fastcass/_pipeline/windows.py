@@ -105,7 +105,7 @@ def cut_windows(
                 page_row = page.origin.skipped_rows + rows_read
                 rows_read += page.row_count
                 row, stop = max(page_row, first_row), min(page_row + page.row_count, stop_row)
-                data = _skip(page, row - page_row) if row < stop else page.data
+                data = _skip(page, row - page_row) if page_row < row < stop else page.data
                 while row < stop:
                     max_bytes = run.window_bytes if window.has_size else sys.maxsize
                     added, data = window.add(data, stop - row, page.origin, max_bytes)
@@ -150,7 +150,5 @@ def _bookmark(page: Page, page_row: int, row: int) -> Bookmark | None:
 
 def _skip(page: Page, count: int) -> memoryview:
     """Return the page's data without its first `count` rows."""
-    if not count:
-        return page.data
     _, size = index_rows(Rows(page.column_count), page.data, count, page.origin)
     return page.data[size:]
