@@ -218,11 +218,12 @@ def test_keys_go_to_their_replicas_in_lists_that_a_guardrail_allows(cassandra, m
         asked, execute = {}, Node.execute
 
         async def recording(node, statement, values, *arguments, **options):
-            page = await execute(node, statement, values, *arguments, **options)
+            answer = await execute(node, statement, values, *arguments, **options)
+            page = answer.page
             if " IN " in statement.text:
                 assert page.row_count <= 10
                 asked.update({cell: node.endpoint.address.host for (cell,) in page.cells()})
-            return page
+            return answer
 
         monkeypatch.setattr(Node, "execute", recording)
         login = {"username": "plain", "password": "pw"}
