@@ -1,6 +1,6 @@
 """Finds out how the trainer in this process uses a loader.
 
-The private names of trainers and of `torch.distributed` that this needs are all in this file.
+The private names of trainers and of torch that this adapter needs are all in this file.
 
 A trainer does not announce itself to a loader or a dataset, and each assumes something: that it is
 not sharded yet, that it has no position, or that it follows the device mesh. To lose no rows we
@@ -55,6 +55,11 @@ def in_process_group() -> bool:
 def default_store() -> Any:
     """Return the key-value store of torch's default process group."""
     return dist.distributed_c10d._get_default_store()
+
+
+def stop_workers(iterator: Any) -> None:
+    """End the worker processes behind an iterator of torch's `DataLoader`."""
+    iterator._shutdown_workers()
 
 
 def is_called_by(caller: Caller) -> bool:

@@ -23,6 +23,7 @@ from fastcass._spec.columns import Batch
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import DataError, StoppedError
 from fastcass.torch._slabs import PageableSlabs, Target
+from fastcass.torch._trainers import stop_workers
 
 STOP_ITERATION = "A transform raised StopIteration, which would cut the epoch short."
 
@@ -74,9 +75,16 @@ class Workers:
                 failures.append(error)
 
         sampler.jobs = jobs()
+        results = None
         try:
-            for batch in _started(pool):
+            for batch in (results := _started(pool)):
                 yield tags.popleft(), batch
+        except Exception:
+            # The traceback keeps `results` in a cycle. Left to the garbage collector, its end would
+            # stall whichever thread is running, the engine's too, for 5 s for each worker.
+            if results is not None:
+                stop_workers(results)
+            raise
         finally:
             sampler.jobs = iter(())
         if failures:

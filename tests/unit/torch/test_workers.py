@@ -80,7 +80,13 @@ def test_an_error_keeps_its_traceback_and_its_place(ids, workers):
     assert len(seen) == loader.stats.batches == 7
 
 
-@pytest.mark.slow
+def test_workers_end_with_the_error_and_not_with_a_later_collection(ids):
+    before = set(multiprocessing.active_children())
+    with pytest.raises(ValueError, match="seven hundred"):
+        list(DataLoader(ids, 100, num_workers=2, transform=fail_at_700))
+    assert set(multiprocessing.active_children()) <= before
+
+
 def test_stop_iteration_in_a_worker_is_no_end(ids):
     loader = DataLoader(ids, 100, num_workers=1, transform=lambda sample: next(iter(())))
     with pytest.raises(StoppedError, match="StopIteration"):
