@@ -18,6 +18,7 @@ from accelerate.state import AcceleratorState
 
 import fastcass
 from tests.integration import test_ray
+from tests.support.example_model import Model
 from tests.support.isolated import run_python
 from tests.support.manual import ROOT
 
@@ -71,19 +72,6 @@ def find_examples():
 
 
 EXAMPLES = find_examples()
-
-
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(64, 10)
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.01)
-
-    def training_step(self, batch):
-        features, labels = batch
-        return torch.nn.functional.cross_entropy(self.layer(features), labels.long())
 
 
 @pytest.fixture(scope="module")

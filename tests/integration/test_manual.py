@@ -15,23 +15,12 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import fastcass
 import fastcass.torch
+from tests.support.example_model import Model
 from tests.support.examples import digit_images, digit_rows
 from tests.support.manual import PAGES, python_blocks
 
 ELSEWHERE = ("docs/tensorflow.md", "docs/ray.md")  # Their own tests run them in other processes.
 SLOW = ("docs/local-server.md",)
-
-
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(64, 10)
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.01)
-
-    def training_step(self, batch):
-        return torch.nn.functional.cross_entropy(self.layer(batch[0]), batch[1].long())
 
 
 @pytest.fixture(scope="module")
