@@ -19,6 +19,7 @@ from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.sizing import Density
 from fastcass._sources.profile import TableProfile
 from fastcass._spec.schema import Schema
+from fastcass._util.lifetime import Lifetime
 from fastcass._util.metrics import Meter
 
 Names = tuple[str, ...]  # Columns, in the order in which each row holds them.
@@ -58,6 +59,8 @@ class ScanOptions(NamedTuple):
     timeout: float | None = None  # The longest wait for a page.
     held_bytes: int = 0  # The consumer holds this much of its pages, so the source leaves it room.
     first_page_rows: int = sys.maxsize  # A small first page lets a loop start at once.
+    reserved_bytes: int = 0  # The part of `queue_bytes` that is kept for decoded batches.
+    epoch: Lifetime | None = None  # Closing it, on any thread, stops the scan with an error.
 
 
 class Estimate(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 T = TypeVar("T")
 
 WaitKind = Literal["opening", "pages", "disk", "ranks", "before_transforms"]
+_IN_BACKGROUND = ("pages", "disk")
 
 
 @dataclass
@@ -36,12 +37,33 @@ class Traffic:
         self.server_seconds += max(seconds - network_seconds, 0)
 
 
+class Stopwatch:
+    """A clock that can be paused. One thread pauses and resumes it, and any thread may read it."""
+
+    def __init__(self) -> None:
+        # The seconds before it was last resumed, and when that was. None while it is paused.
+        self._state: tuple[float, float | None] = 0.0, time.perf_counter()
+
+    def read(self) -> float:
+        seconds, resumed = self._state
+        return seconds if resumed is None else seconds + time.perf_counter() - resumed
+
+    def pause(self) -> None:
+        self._state = self.read(), None
+
+    def resume(self) -> None:
+        self._state = self.read(), time.perf_counter()
+
+
 @dataclass
 class Waits:
-    """The seconds that the consumer's thread has spent inside the loader.
+    """The seconds that the user's loop has spent inside the loader.
 
     `total` includes all the others. `before_transforms` is all of it but the transforms. What is
     left of that without `opening`, `pages`, `disk` and `ranks` is decoding.
+
+    The read-ahead waits for pages and for the disk on threads of its own. Such a wait counts, here
+    and towards a timeout, only while `stall` runs, which is while the loop waits too.
     """
 
     total: float = 0.0
@@ -50,14 +72,16 @@ class Waits:
     disk: float = 0.0
     ranks: float = 0.0
     before_transforms: float | None = None  # None if the loader has no transforms.
+    stall: Stopwatch = field(default_factory=Stopwatch)
 
     @contextmanager
     def timing(self, kind: WaitKind) -> Iterator[None]:
-        started = time.perf_counter()
+        clock = self.stall.read if kind in _IN_BACKGROUND else time.perf_counter
+        started = clock()
         try:
             yield
         finally:
-            setattr(self, kind, (getattr(self, kind) or 0) + time.perf_counter() - started)
+            setattr(self, kind, (getattr(self, kind) or 0) + clock() - started)
 
     def timed(self, items: Iterator[T], kind: WaitKind) -> Iterator[T]:
         """Yield `items`, none of which may be None, and count the wait for each as `kind`."""

@@ -10,6 +10,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -64,7 +65,7 @@ class Scan:
         self._pace = pace
         self._requests: Iterator[PageRequest] | None = requests
         self._options = options
-        self._max_bytes = client.settings.queue_bytes
+        self._max_bytes = client.settings.queue_bytes - options.reserved_bytes
         self._queries: deque[_RunningQuery] = deque()  # In the order of the plan.
         self._unfinished: list[_RunningQuery] = []
         self._in_flight = 0
@@ -81,12 +82,14 @@ class Scan:
         meter, timeout = self._options.meter, self._options.timeout
         self._engine.call(self._dispatch)
         try:
-            with lifetime.interrupting(partial(self._stop, CLOSED)):
+            with ExitStack() as stack:
+                for each in filter(None, (lifetime, self._options.epoch)):
+                    stack.enter_context(each.interrupting(partial(self._stop, CLOSED)))
                 while True:
                     if not self._engine.alive:
                         self._stop(FORKED)
                     with meter.waits.timing("pages"):
-                        item = self._stopped or self._outbox.get(timeout=timeout)
+                        item = self._stopped or self._wait_for_page()
                     if isinstance(item, Exception):
                         raise item
                     if item is None:
@@ -100,6 +103,17 @@ class Scan:
             ) from None
         finally:
             self._stop("The scan was stopped.")
+
+    def _wait_for_page(self) -> Page | Exception | None:
+        """Raises `queue.Empty` once the user's loop has waited for this page for the timeout."""
+        if (timeout := self._options.timeout) is None:
+            return self._outbox.get()
+        stall = self._options.meter.waits.stall
+        deadline = stall.read() + timeout
+        while (left := deadline - stall.read()) > 0:
+            with suppress(queue.Empty):
+                return self._outbox.get(timeout=max(left, timeout / 16))
+        raise queue.Empty
 
     def _note_taken(self, page: Page) -> None:
         traffic = self._options.meter.traffic
