@@ -42,6 +42,24 @@ cdef int describe(Field* field, spec, Py_ssize_t stride) except -1:
     return 0
 
 
+cdef struct Target:  # The slab of one batch.
+    Py_buffer memory
+    Py_ssize_t rows
+    Py_ssize_t spans
+
+
+cdef struct Span:
+    PyObject* rows  # A `Rows`.
+    Py_ssize_t start
+    Py_ssize_t stop
+
+
+cdef struct Failure:
+    PyObject* rows
+    Py_ssize_t row
+    Py_ssize_t field
+
+
 cdef class Decoder:
     """Writes the array columns of rows into a slab.
 
@@ -53,11 +71,13 @@ cdef class Decoder:
 
     cdef Field* fields
     cdef Py_ssize_t field_count
+    cdef Py_ssize_t array_count
     cdef tuple specs  # Keeps the memory of each Field.fill and Field.pad.
 
     def __cinit__(self, fields, strides):
         cdef Field* field
         self.specs = tuple(fields)
+        self.array_count = len(strides)
         self.fields = <Field*>resize(NULL, len(self.specs), sizeof(Field))
         for spec in self.specs:
             field = &self.fields[self.field_count]
@@ -73,7 +93,7 @@ cdef class Decoder:
     def measure(self, list spans):
         """Return how many items the spans hold for each array of ragged values, by its index."""
         cdef Rows rows
-        cdef Py_ssize_t index, start, stop, row = 0, total, count = 0
+        cdef Py_ssize_t index, start, stop, row = 0, total
         cdef const Field* field
         cdef Status status = OK
         cdef dict items = {}
@@ -84,70 +104,134 @@ cdef class Decoder:
             total = 0
             for rows, start, stop in spans:
                 (<Rows?>rows).check(start, stop, field.column)
-                with nogil:
-                    for row in range(start, stop):
-                        status = measure(field, rows.cell(row, field.column), &count)
-                        if status != OK:
-                            break
-                        total += count
+                thread = release_gil_if(stop - start >= BRIEF_ROWS)
+                status = measure_rows(field, rows, start, stop, &total, &row)
+                restore_gil(thread)
                 if status != OK:
                     raise CellError(PROBLEMS[status], rows, row, field.column, index)
             items[field.array] = total // field.group
         return items
 
-    def decode(self, list spans, slab, tuple offsets):
-        """Decode each span `(rows, start, stop)` in turn. Array i starts at `offsets[i]`."""
-        cdef Py_buffer memory
-        cdef Rows rows
-        cdef Py_ssize_t start, stop, row = 0, index = 0, total = 0
+    def decode(self, list batches):
+        """Decode each batch `(spans, slab, offsets)`. It releases the GIL once, for all of them.
+
+        Each span is `(rows, start, stop)`. Array i starts at `offsets[i]` of the slab.
+        """
+        cdef Py_ssize_t count = len(batches), opened = 0, size = 0, index, start, stop
+        cdef Target* targets = NULL
+        cdef Span* spans = NULL
+        cdef Span* span
+        cdef Py_ssize_t* offsets = NULL
         cdef Field* fields = NULL
-        cdef Py_ssize_t count = self.field_count
-        cdef Status status
-        if count == 0:
+        cdef Failure failure
+        cdef Rows rows
+        if self.field_count == 0:
             return
-        for rows, start, stop in spans:
-            (<Rows?>rows).check(start, stop, self.fields[count - 1].column)
-            total += stop - start
-        PyObject_GetBuffer(slab, &memory, PyBUF_WRITABLE)
+        # A copy that nothing can change, and so keeps every `Rows` alive without the GIL.
+        held = [(tuple([tuple(each) for each in own]), slab, at) for own, slab, at in batches]
         try:
-            fields = <Field*>resize(NULL, count, sizeof(Field))
-            memcpy(fields, self.fields, count * sizeof(Field))
-            aim(fields, count, <uint8_t*>memory.buf, memory.len, offsets, total)
-            for rows, start, stop in spans:
-                if start == stop or rows.nbytes // rows.count * (stop - start) < BRIEF_BYTES:
-                    status = write_rows(fields, count, rows, start, stop, &row, &index)
-                else:
-                    with nogil:
-                        status = write_rows(fields, count, rows, start, stop, &row, &index)
-                if status != OK:
-                    raise CellError(PROBLEMS[status], rows, row, fields[index].column, index)
+            targets = <Target*>resize(NULL, count, sizeof(Target))
+            span = spans = <Span*>resize(NULL, sum([len(each[0]) for each in held]), sizeof(Span))
+            offsets = <Py_ssize_t*>resize(NULL, count * self.array_count, sizeof(Py_ssize_t))
+            fields = <Field*>resize(NULL, self.field_count, sizeof(Field))
+            memcpy(fields, self.fields, self.field_count * sizeof(Field))
+            for own, slab, at in held:
+                targets[opened].rows, targets[opened].spans = 0, len(own)
+                for rows, start, stop in own:
+                    (<Rows?>rows).check(start, stop, fields[self.field_count - 1].column)
+                    span[0] = Span(<PyObject*>rows, start, stop)
+                    span += 1
+                    targets[opened].rows += stop - start
+                    size += rows.nbytes // max(rows.count, 1) * (stop - start)
+                for index in range(self.array_count):
+                    offsets[opened * self.array_count + index] = at[index] if index < len(at) else -1
+                PyObject_GetBuffer(slab, &targets[opened].memory, PyBUF_WRITABLE)
+                opened += 1
+                index = opened - 1
+                if not fits(
+                    fields, self.field_count, &targets[index], offsets + index * self.array_count
+                ):
+                    raise ValueError(f"{targets[index].rows} rows do not fit their slab")
+            thread = release_gil_if(size >= BRIEF_BYTES)
+            status = self.write_all(fields, targets, count, spans, offsets, &failure)
+            restore_gil(thread)
+            if status != OK:
+                column = fields[failure.field].column
+                raise CellError(
+                    PROBLEMS[status], <object>failure.rows, failure.row, column, failure.field
+                )
         finally:
+            for index in range(opened):
+                PyBuffer_Release(&targets[index].memory)
+            PyMem_Free(targets)
+            PyMem_Free(spans)
+            PyMem_Free(offsets)
             PyMem_Free(fields)
-            PyBuffer_Release(&memory)
+
+    cdef Status write_all(
+        self, Field* fields, const Target* targets, Py_ssize_t count, const Span* span,
+        const Py_ssize_t* offsets, Failure* failure,
+    ) noexcept nogil:
+        cdef Py_ssize_t index
+        cdef Status status
+        for index in range(count):
+            aim(fields, self.field_count, &targets[index], offsets + index * self.array_count)
+            for _ in range(targets[index].spans):
+                status = write_rows(
+                    fields, self.field_count, <Rows>span.rows, span.start, span.stop, &failure.row,
+                    &failure.field,
+                )
+                if status != OK:
+                    failure.rows = span.rows
+                    return status
+                span += 1
+        return OK
 
 
-cdef int aim(
-    Field* fields, Py_ssize_t field_count, uint8_t* slab, Py_ssize_t size, tuple offsets,
-    Py_ssize_t rows,
-) except -1:
-    """Point each field at its array. Only ragged values need a further check."""
-    cdef Py_ssize_t index, offset
+cdef Status measure_rows(
+    const Field* field, Rows rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t* total,
+    Py_ssize_t* failed_row,
+) noexcept nogil:
+    """Add the numbers that the rows hold in the field's column to `total`."""
+    cdef Py_ssize_t row, count = 0
+    cdef Status status
+    for row in range(start, stop):
+        status = measure(field, rows.cell(row, field.column), &count)
+        if status != OK:
+            failed_row[0] = row
+            return status
+        total[0] += count
+    return OK
+
+
+cdef bint fits(
+    const Field* fields, Py_ssize_t field_count, const Target* target, const Py_ssize_t* offsets
+) noexcept:
+    """Whether each field's array lies inside the slab. Only ragged values need a further check."""
+    cdef Py_ssize_t index, offset, rows, size = target.memory.len
+    for index in range(field_count):
+        offset = offsets[fields[index].array]
+        rows = target.rows + (fields[index].role == OFFSETS)
+        if not 0 <= offset <= size or (rows and fields[index].stride > (size - offset) // rows):
+            return False
+    return True
+
+
+cdef void aim(
+    Field* fields, Py_ssize_t field_count, const Target* target, const Py_ssize_t* offsets
+) noexcept nogil:
+    """Point each field at its array."""
+    cdef Py_ssize_t index
     cdef Field* field
     for index in range(field_count):
         field = &fields[index]
-        offset = offsets[field.array] if field.array < len(offsets) else -1
-        if not 0 <= offset <= size or (rows and field.stride > (size - offset) // rows):
-            raise ValueError(f"{rows} rows do not fit a slab of {size} bytes")
-        field.to = slab + offset + field.offset
+        field.to = <uint8_t*>target.memory.buf + offsets[field.array] + field.offset
         if field.extent == RAGGED:
-            field.room = size - offset
+            field.room = target.memory.len - offsets[field.array]
         if field.role == OFFSETS:  # One more than there are rows, starting with a zero.
-            if field.stride > (size - offset) // (rows + 1):
-                raise ValueError(f"{rows + 1} offsets do not fit a slab of {size} bytes")
             memset(field.to, 0, 8)
             field.to += field.stride
             field.items = 0
-    return 0
 
 
 cdef Status write_rows(

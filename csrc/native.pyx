@@ -7,6 +7,8 @@
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyObject
+from cpython.pystate cimport PyThreadState
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -33,14 +35,19 @@ PROBLEMS = ("", "null", "length", "range", "malformed", "size")
 cdef extern from * nogil:
     ctypedef unsigned long long uint128_t "unsigned __int128"
 
+cdef extern from "Python.h" nogil:
+    PyThreadState* PyEval_SaveThread()
+    void PyEval_RestoreThread(PyThreadState* state)
+
 cdef enum:
     BLOCK_ROWS = 32  # Decoded a column at a time: enough to loop over, and few enough for L1.
     INDEX_BYTES = 16  # For each row. Where windows end depends on it, so it is not a sizeof.
     ROWS_AHEAD = 8  # Indexing prefetches this far ahead, or BYTES_AHEAD if that is more.
     BYTES_AHEAD = 2048
-    # Keep the GIL for fewer bytes than this. They are decoded in microseconds, and taking the GIL
-    # back from a busy thread takes 5 ms.
+    # Keep the GIL to copy fewer bytes than this, or to visit fewer rows. That takes microseconds,
+    # and taking the GIL back from a busy thread takes 5 ms.
     BRIEF_BYTES = 128 << 10
+    BRIEF_ROWS = 4096
     CUT_SHORT = -1
     OVERSIZED = -2
 
@@ -54,6 +61,16 @@ cdef void* resize(void* memory, Py_ssize_t count, size_t size) except NULL:
     if memory == NULL:
         raise MemoryError()
     return memory
+
+
+cdef inline PyThreadState* release_gil_if(bint is_long) noexcept:
+    """Only `nogil` code may run between this and `restore_gil`."""
+    return PyEval_SaveThread() if is_long else NULL
+
+
+cdef inline void restore_gil(PyThreadState* state) noexcept nogil:
+    if state != NULL:
+        PyEval_RestoreThread(state)
 
 
 include "rows.pxi"

@@ -56,8 +56,9 @@ cdef class Rows:
             return None
         self.rows = <Cursor*>resize(self.rows, self.count + row_count, sizeof(Cursor))
         self.pages.append((data, origin))
-        with nogil:
-            added = self.index(&page, row_count, max_bytes)
+        thread = release_gil_if(row_count >= BRIEF_ROWS)
+        added = self.index(&page, row_count, max_bytes)
+        restore_gil(thread)
         if added == OVERSIZED:
             raise OverflowError("a cell is over the limit")
         if added == CUT_SHORT:

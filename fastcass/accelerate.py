@@ -1,6 +1,6 @@
 """Device placement, checkpoints and gradient accumulation under Accelerate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
@@ -13,8 +13,6 @@ with _needs_extra("accelerate"):
     from fastcass.torch import DataLoader
 
 __all__ = ["prepare"]
-
-_END = object()
 
 
 def prepare(accelerator: Accelerator, loader: DataLoader) -> "_PreparedLoader":
@@ -44,29 +42,23 @@ def prepare(accelerator: Accelerator, loader: DataLoader) -> "_PreparedLoader":
 
 
 class _PreparedLoader:
-    """Reads one batch ahead, to know which is the last. Other attributes are the loader's."""
+    """Tells Accelerate which batch is an epoch's last. Other attributes are the loader's."""
 
     def __init__(self, accelerator: Accelerator, loader: DataLoader) -> None:
         self._loader, self._gradient_state = loader, accelerator.gradient_state
-        self._steps: int | None = None  # Batches given in an epoch that has not ended.
         # Accelerate reads these two. The remainder of -1 says that the row count is unknown.
         self.end_of_dataloader, self.remainder = False, -1
 
     def __iter__(self) -> Iterator[Any]:
-        self.end_of_dataloader, self._steps = False, None
+        self.end_of_dataloader, epoch = False, None
         self._gradient_state._add_dataloader(self)
         try:
             with closing(iter(self._loader)) as batches:
-                ahead = next(batches, _END)
-                epoch = self._loader._scan._runner.counter.latest
-                assert epoch is not None
-                self._steps = steps = epoch.first_step
-                while ahead is not _END:
-                    batch, ahead = ahead, next(batches, _END)
-                    self.end_of_dataloader = ahead is _END
-                    self._steps = steps = steps + 1
+                for batch in batches:
+                    epoch = epoch or self._loader._scan._runner.counter.latest
+                    assert epoch is not None
+                    self.end_of_dataloader = not epoch.has_more()
                     yield batch
-            self._steps = None
         finally:
             self._gradient_state._remove_dataloader(self)
 
@@ -78,18 +70,3 @@ class _PreparedLoader:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(super().__getattribute__("_loader"), name)
-
-    def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
-        if epoch != self._loader.stats.epoch:
-            self._steps = None
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the position after the last batch given, and not after the one read ahead."""
-        return self._loader.state_dict(steps=self._steps)
-
-    def load_state_dict(
-        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], *, strict: bool = True
-    ) -> None:
-        self._loader.load_state_dict(state, strict=strict)
-        self._steps = None

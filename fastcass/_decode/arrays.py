@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 
 from fastcass._cql.messages import ColumnSpec
-from fastcass._decode.base import Decoded, FirstValue, Placement, Slab, Span, Take
+from fastcass._decode.base import Decoded, FirstValue, Placement, Slab, Span, Take, TakeAll, Wanted
 from fastcass._decode.faults import Fault
 from fastcass._decode.fields import plan_output, takes_shape_from_data
 from fastcass._decode.objects import python_values
@@ -74,20 +74,38 @@ class ArrayFormat:
         """Map each column in which a null is an error to whether an empty cell is a value."""
         return {f.column: f.encoding == "raw" for f in self._fields if f.nulls == "raise"}
 
+    @property
+    def row_bytes(self) -> int:
+        return sum(array.row_bytes for array in self._arrays if not array.is_ragged)
+
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
-        size, offsets, placements = (
-            self._ragged_layout(spans, rows) if self._offset_arrays else self._fixed_layout(rows)
-        )
+        return self.decode_all([(spans, rows)], lambda sizes: [take(sizes[0])])[0]
+
+    def decode_all(self, batches: Sequence[Wanted], take: TakeAll[Slab]) -> list[Decoded[Slab]]:
+        if self._offset_arrays:
+            layouts = [self._ragged_layout(spans, rows) for spans, rows in batches]
+        else:
+            layouts = [self._fixed_layout(rows) for _, rows in batches]
+        sizes = [size for size, _, _ in layouts]
         try:
-            memory, slab = take(size)
+            slabs = take(sizes)
         except MemoryError:
             raise DataError(
-                f"There is no memory for a batch of {size:,} bytes. Read fewer rows at a time, or "
-                "smaller columns."
+                f"There is no memory for a batch of {max(sizes):,} bytes. Read fewer rows at a "
+                "time, or smaller columns."
             ) from None
-        self._decoder.decode(spans, memory, offsets)
-        parts = self._with_lists(placements, spans, rows) if self._lists else placements
-        return Decoded(slab, size, parts, self._build_sample if rows is None else self._build)
+        jobs, decoded = [], []
+        for (spans, rows), (size, offsets, placements), (memory, slab) in zip(
+            batches, layouts, slabs, strict=True
+        ):
+            jobs.append((spans, memory, offsets))
+            build = self._build_sample if rows is None else self._build
+            decoded.append(Decoded(slab, size, placements, build))
+        self._decoder.decode(jobs)
+        if self._lists:
+            for each, (spans, rows) in zip(decoded, batches, strict=True):
+                each.parts = self._with_lists(each.parts, spans, rows)
+        return decoded
 
     def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault:
         return Fault(error, columns, self._fields, self._arrays, self._nulls)

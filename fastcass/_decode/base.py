@@ -27,6 +27,10 @@ Span = tuple[Rows, int, int]  # Some rows, from a start up to a stop.
 # Given a size, returns unshared memory to decode into, and the slab that owns that memory.
 Take = Callable[[int], tuple[Memory, Slab]]
 
+TakeAll = Callable[[Sequence[int]], Sequence[tuple[Memory, Slab]]]  # The same, for several sizes.
+
+Wanted = tuple[list[Span], int | None]  # The `spans` and `rows` of `BatchFormat.decode`.
+
 # Given a column's name and whether to pass over nulls, returns the table's first cell of it.
 FirstValue = Callable[[str, bool], bytes | None]
 
@@ -58,10 +62,18 @@ class Decoded(Generic[Slab]):
 class BatchFormat(Protocol):
     """Decodes rows into batches. A format is immutable, so many threads may use it at once."""
 
+    @property
+    def row_bytes(self) -> int:
+        """The bytes that each row takes in a slab, apart from any ragged values."""
+
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
         """Decode `spans`, which hold `rows` rows. `rows=None` is one sample with no batch axis.
 
         Raises `CellError` for a cell that does not fit.
         """
+
+    def decode_all(self, batches: Sequence[Wanted], take: TakeAll[Slab]) -> list[Decoded[Slab]]:
+        """Decode several batches. A format can thereby release the GIL once for all of them."""
+        return [self.decode(spans, rows, lambda size: take([size])[0]) for spans, rows in batches]
 
     def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault: ...

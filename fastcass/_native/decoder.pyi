@@ -38,7 +38,7 @@ class Decoder:
     def measure(self, spans: list[tuple[Rows, int, int]]) -> dict[int, int]: ...
     def decode(
         self,
-        spans: list[tuple[Rows, int, int]],
-        slab: Buffer | NDArray[np.uint8],
-        offsets: tuple[int, ...],
+        batches: list[
+            tuple[list[tuple[Rows, int, int]], Buffer | NDArray[np.uint8], tuple[int, ...]]
+        ],
     ) -> None: ...

@@ -1,30 +1,30 @@
 """Gives all ranks the same number of steps, without counting rows beforehand.
 
-Ranks work in rounds. Each decodes a few batches ahead and reports how many it holds, and every
+Ranks work in rounds. Each reports how many decoded batches its read-ahead holds, and every
 rank draws the same conclusion from the same reports: take so many steps, stop, or fail. A step is
 granted only when all ranks hold its batch, so none waits for a step that another will not take.
 A report also has the rank's position after each batch, so each rank's state covers all ranks.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Generic, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from fastcass._decode.base import Decoded, Slab, Take
+from fastcass._pipeline.decoding import Decoding, Prepared
 from fastcass._pipeline.rows import Place, Step
-from fastcass._pipeline.start import EpochRows
 from fastcass._pipeline.state import EpochState
 from fastcass._plan.checkpoint import Json
 from fastcass._spec.options import LoaderOptions
+from fastcass._util.lookahead import Lookahead
 from fastcass.errors import RankError
 
 EvenMode = Literal["pad", "drop"]
 
-_MAX_BATCHES_HELD, _MAX_BYTES_HELD = 64, 32 << 20
+_MAX_BATCHES_REPORTED = 64
+
+_AllPlaces = Callable[[], Mapping[int, Place]]
 
 
 class Exchange(Protocol):
@@ -40,7 +40,7 @@ class Exchange(Protocol):
 class Levelling(NamedTuple):
     mode: EvenMode
     connect: Callable[[], Exchange]
-    ahead: int = 0  # How many batches the transforms and the copy to the device read ahead.
+    ahead: int = 0  # How many batches the transforms take before they give the first.
 
 
 class Report(NamedTuple):
@@ -59,16 +59,11 @@ class Report(NamedTuple):
         return self.ended and not self.own
 
 
-class _Held(NamedTuple, Generic[Slab]):
-    step: Step
-    decoded: Decoded[Slab]
-    size: int
+class EvenSteps:
+    """A `Peekable` of the batches in a read-ahead, each of which is given once it is granted.
 
-
-class EvenSteps(Generic[Slab]):
-    """Runs the rounds of one epoch for this rank.
-
-    `begin` is called only in the first round, so that the other ranks hear of a failure to connect.
+    The read-ahead begins only in the first round, so that the other ranks hear of a failure to
+    connect.
     """
 
     def __init__(
@@ -76,15 +71,13 @@ class EvenSteps(Generic[Slab]):
         levelling: Levelling,
         options: LoaderOptions,
         state: EpochState,
-        begin: Callable[[], EpochRows],
-        take: Take[Slab],
+        decoding: Decoding[Any],
     ) -> None:
         self._mode = levelling.mode
         self._connect = levelling.connect
         self._state = state
-        self._rows = cache(begin)
-        self._take = take
-        self._is_batched = options.batch_size is not None
+        self._decoding = decoding
+        decoding.needs_places = True
         self._terms = {
             "shuffle": options.shuffle,
             "seed": options.seed,
@@ -95,18 +88,40 @@ class EvenSteps(Generic[Slab]):
             "epoch": state.epoch,
             "step": state.first_step,
         }
-        self._held: deque[_Held[Slab]] = deque()
-        self._own = 0
-        self._ended = self._must_pad = False
-        self._failure: Exception | None = None
+        self._batches = iter(decoding.queue)
+        self._rounds = self._run_rounds()
+        self._grants = Lookahead(self._rounds)
+        self._held: list[Step] = []  # The steps that this round reports.
+        self._own = 0  # How many of those are not padding.
+        self._ended = self._is_padding = self._has_dropped = False
+        self._failure: BaseException | None = None
 
-    def run(self) -> Generator[tuple[Step, Decoded[Slab]], None, None]:
+    def __iter__(self) -> Iterator[Prepared]:
+        for all_places in self._grants:
+            step, batch = next(self._batches)
+            step.all_places = all_places
+            yield step, batch
+
+    def peek(self, count: int) -> Sequence[Prepared]:
+        """It never begins a round, so it may show batches that will not be granted."""
+        return self._decoding.queue.peek(count)
+
+    def has_more(self) -> bool:
+        return self._grants.has_more()
+
+    def close(self) -> None:
+        self._rounds.close()
+        self._held = []
+
+    def _run_rounds(self) -> Generator[_AllPlaces, None, None]:
+        """Yield once for each step that is granted. Its batch must be taken before the next."""
         exchange = self._connect()
         wanted, taken = 1, self._state.first_step
         is_expected = True  # Whether the others will wait for this rank in another round.
         try:
             while True:
-                self._fill(wanted)
+                if not self._has_dropped:
+                    self._look_ahead(wanted)
                 with self._state.meter.waits.timing("ranks"):
                     reports = [Report(*report) for report in exchange.swap(self._report())]
                 is_expected = False  # If the epoch ends or fails here, it does so on every rank.
@@ -117,61 +132,52 @@ class EvenSteps(Generic[Slab]):
                 if self._mode == "drop" and any(report.is_done for report in reports):
                     self._drop_the_rest()
                     continue  # One more round, in which all hear of a failure to count.
-                self._must_pad |= self._ended and any(
-                    other.own > self._own or not other.ended for other in reports
-                )
+                self._pad_if_short(reports)
                 # No step is padding on every rank.
                 granted = min(min(r.held for r in reports), max(r.own for r in reports))
+                self._held = []
                 for index in range(granted):
-                    step, decoded, _ = self._held.popleft()
-                    yield replace(step, all_places=partial(_places_at, reports, index)), decoded
+                    yield partial(_places_at, reports, index)
                 self._own = max(self._own - granted, 0)
                 taken += granted
-                wanted = min(4 * wanted, _MAX_BATCHES_HELD)
+                wanted = min(4 * wanted, _MAX_BATCHES_REPORTED)
         finally:
             if is_expected:
                 reason = "its loop ended early. Let all ranks break at one step, or use even=None"
                 exchange.leave(Report(self._state.shard.reader, self._terms, failure=reason))
 
-    def _fill(self, wanted: int) -> None:
-        """Decode until `wanted` batches are held. An error is raised later, after those batches."""
-        held_bytes = sum(held.size for held in self._held)
-        try:
-            while len(self._held) < wanted and held_bytes < _MAX_BYTES_HELD and not self._failure:
-                rows = self._rows()
-                batch = None if self._ended else next(rows.own, None)
-                self._ended = batch is None
-                if self._ended and not (self._must_pad and self._mode == "pad"):
-                    return
-                spans, step = batch or next(rows.padding)
-                count = step.rows if self._is_batched else None
-                decoded = rows.table.decode(spans, count, self._take)
-                # A padded slab can be far larger than its rows, and Python values lie outside it.
-                in_pages = sum((b - a) * each.nbytes // len(each) for each, a, b in spans)
-                self._held.append(_Held(step, decoded, max(decoded.size, in_pages)))
-                self._own += not self._ended
-                held_bytes += self._held[-1].size
-        except Exception as error:
-            self._failure = error
+    def _look_ahead(self, wanted: int) -> None:
+        batches, is_end, self._failure = self._decoding.queue.wait_for(wanted)
+        self._held = [step for step, _ in batches]
+        if not self._is_padding:
+            self._own, self._ended = len(batches), is_end
+
+    def _pad_if_short(self, reports: list[Report]) -> None:
+        is_short = self._ended and any(each.own > self._own or not each.ended for each in reports)
+        if is_short and self._mode == "pad" and not self._is_padding:
+            self._is_padding = True
+            self._decoding.pad()
 
     def _drop_the_rest(self) -> None:
         """Read the remaining rows without decoding them, so that their count is true."""
-        rows = sum(held.step.rows for held in self._held)
-        self._held.clear()
-        self._own, self._ended = 0, True
+        self._held, self._own = [], 0
+        self._ended = self._has_dropped = True
+        self._decoding.skip()
+        rows = 0
         try:
-            if not self._failure:
-                rows += sum(step.rows for _, step in self._rows().own)
+            for step, _ in self._batches:
+                rows += step.rows
         except Exception as error:
             self._failure = error
         self._state.meter.dropped_rows += rows
 
     def _report(self) -> Report:
-        by_base = groupby((held.step.mark.place() for held in self._held), key=itemgetter(0))
+        by_base = groupby((step.mark.place() for step in self._held), key=itemgetter(0))
         places = [(base, [offset for _, offset in same]) for base, same in by_base]
         failure = f"{type(self._failure).__name__}: {self._failure}" if self._failure else None
-        reader = self._state.shard.reader
-        return Report(reader, self._terms, len(self._held), self._own, self._ended, failure, places)
+        reader, own = self._state.shard.reader, min(self._own, len(self._held))
+        is_ended = self._ended and own == self._own
+        return Report(reader, self._terms, len(self._held), own, is_ended, failure, places)
 
     def _check(self, reports: list[Report], taken: int) -> None:
         """Raise if the reports show a failure or a disagreement. Every rank does the same."""

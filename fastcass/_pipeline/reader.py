@@ -75,6 +75,9 @@ class ShardReader:
             return None
         return spans, Step(count - missing, padded, _WindowMark(window, self._given))
 
+    def at_hand(self) -> int:
+        return self._available - self._given
+
     def close(self) -> None:
         self._window = None
         self._own.close()
@@ -135,6 +138,8 @@ class ShardReader:
             timeout=self._options.timeout,
             held_bytes=first.window_bytes if first.is_shuffled else 0,
             first_page_rows=first_page_rows,
+            reserved_bytes=self._table.request.settings.read_ahead_bytes,
+            epoch=self._state.lifetime,
         )
         return self._table.pages.pages(partial(self._plan.slices, runs), options)
 

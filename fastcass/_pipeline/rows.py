@@ -47,5 +47,8 @@ class RowReader(Protocol):
         With `repeat`, there is no end: rows are given again, and are counted as padding.
         """
 
+    def at_hand(self) -> int:
+        """Return how many rows `take` can give without waiting for any."""
+
     def close(self) -> None:
         """Stop reading, and let go of all pages."""

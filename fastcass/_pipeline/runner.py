@@ -3,19 +3,20 @@
 import logging
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 
 import xxhash
 
 from fastcass._cql.conditions import quoted_with_spaces
-from fastcass._decode.base import Decoded, Slab, Take
-from fastcass._decode.slabs import Slabs
+from fastcass._decode.base import Slab
+from fastcass._decode.slabs import Slabs, Tagged
+from fastcass._pipeline.decoding import Decoding, Prepared
 from fastcass._pipeline.opening import OpenRequest, TableHandle
 from fastcass._pipeline.ranks import EvenSteps, Levelling
 from fastcass._pipeline.rows import Step
-from fastcass._pipeline.start import EpochRows, begin_epoch
+from fastcass._pipeline.start import begin_epoch
 from fastcass._pipeline.state import EpochCounter, EpochState
 from fastcass._pipeline.stats import Stats, stats_of
 from fastcass._pipeline.transforms import Finish, Transforms
@@ -27,6 +28,7 @@ from fastcass._spec.columns import Batch, flatten, names_of
 from fastcass._spec.options import LoaderOptions
 from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec
+from fastcass._util.lookahead import Peekable
 from fastcass.errors import ConfigError, StateError
 
 _log = logging.getLogger("fastcass")
@@ -94,11 +96,11 @@ class EpochRunner:
         try:
             with ExitStack() as stack:
                 # Each stage is lazy: nothing is opened or read before the first batch is asked for.
-                begin = partial(begin_epoch, self.handle, self.options, state, stack)
-                decoded = self._decoded(begin, slabs.take, levelling, state, stack)
-                delivered = slabs.deliver(decoded)
+                decoded = self._decoded(slabs, levelling, state, stack)
+                delivered, state.has_more = slabs.deliver(decoded), decoded.has_more
                 if finish:
                     place = self.options.seed, state.epoch, shard.reader
+                    delivered = _tracked(delivered, state)
                     delivered = waits.timed(delivered, "before_transforms")
                     delivered = finish(delivered, step_seeds(place, state.first_step))
                 for step, batch in delivered:
@@ -127,24 +129,14 @@ class EpochRunner:
         cache.discard()
 
     def _decoded(
-        self,
-        begin: Callable[[], EpochRows],
-        take: Take[Slab],
-        levelling: Levelling | None,
-        state: EpochState,
-        stack: ExitStack,
-    ) -> Iterator[tuple[Step, Decoded[Slab]]]:
-        is_batched = self.options.batch_size is not None
-
-        def alone() -> Iterator[tuple[Step, Decoded[Slab]]]:
-            table, own, _ = begin()
-            for spans, step in own:
-                yield step, table.decode(spans, step.rows if is_batched else None, take)
-
+        self, slabs: Slabs[Slab], levelling: Levelling | None, state: EpochState, stack: ExitStack
+    ) -> Peekable[Prepared]:
+        begin = partial(begin_epoch, self.handle, self.options, state)
+        decoding = Decoding(begin, slabs, self.options, self.settings, state)
+        stack.callback(decoding.close)
         if levelling is None:
-            return alone()
-        steps = EvenSteps(levelling, self.options, state, begin, take)
-        return stack.enter_context(closing(steps.run()))
+            return decoding.queue
+        return stack.enter_context(closing(EvenSteps(levelling, self.options, state, decoding)))
 
     @cached_property
     def _reads(self) -> Json:
@@ -190,6 +182,15 @@ class EpochRunner:
                 f"{meter.rows:,}. Use fewer ranks, or a sharding= that cuts wide partitions.",
                 stacklevel=4,
             )
+
+
+def _tracked(batches: Tagged[Step], state: EpochState) -> Tagged[Step]:
+    """Yield `batches` to the transforms, and let `state.has_more` count those that they hold."""
+    taken, has_more = 0, state.has_more
+    state.has_more = lambda: taken > state.meter.batches or has_more()
+    for batch in batches:
+        taken += 1
+        yield batch
 
 
 def _digest(values: tuple[bytes, ...]) -> str:

@@ -5,7 +5,7 @@ rows are fetched, so the check adds no round trip to the start, and no batch is 
 passed. If it fails, which is rare, those rows are dropped and the epoch is planned again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,7 @@ class EpochRows(NamedTuple):
     table: OpenTable
     own: Iterator[BatchRows]  # The shard's own rows or, under `steps_per_epoch`, all of its steps.
     padding: Iterator[BatchRows]  # Full batches of repeats, without end, for after those.
+    at_hand: Callable[[], int]  # How many more rows those two can give without waiting.
 
 
 def begin_epoch(
@@ -54,7 +55,7 @@ def read_rows(
         own = islice(padding, steps)
     elif options.drop_last:
         own = filter(partial(_is_full, size, state.meter), own)
-    return EpochRows(table, own, padding)
+    return EpochRows(table, own, padding, reader.at_hand)
 
 
 def _is_full(size: int, meter: Meter, batch: BatchRows) -> bool:

@@ -9,6 +9,7 @@ from fastcass._pipeline.rows import Step
 from fastcass._plan import checkpoint
 from fastcass._plan.checkpoint import Checkpoint, Json
 from fastcass._plan.shards import Shard
+from fastcass._util.lifetime import Lifetime
 from fastcass._util.metrics import Meter
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import StateError
@@ -40,7 +41,10 @@ class EpochState:
     ) -> None:
         self.epoch, self.shard, self.resumed, self.strict = epoch, shard, resumed, strict
         self.meter = Meter(epoch)
+        self.lifetime = Lifetime()  # Closing it stops the epoch's scans.
         self.finished = False
+        # While the epoch runs: waits until it is known whether a batch follows those delivered.
+        self.has_more: Callable[[], bool] = bool
         self._received = received
         # The last few steps, by their number since `first_step`. After `end`, only their positions.
         self._recent: deque[tuple[int, Step]] = deque(maxlen=_STEPS_KEPT)
@@ -85,6 +89,7 @@ class EpochState:
         self.meter.ended = time.perf_counter()
         self._settled = {number: self._positions(number, step) for number, step in self._recent}
         self._recent.clear()
+        self.has_more = bool
 
     def state(self, reads: Json, steps: int | None) -> Json:
         """Return the state after `steps` batches of this epoch, or after the last one delivered."""

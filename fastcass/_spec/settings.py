@@ -15,6 +15,7 @@ from fastcass.errors import ConfigError
 
 _PREFIX = "FASTCASS_"
 _OTHER_VARIABLES = ["java_home"]  # Of the local server.
+_MAX_READ_AHEAD_BYTES = 32 << 20
 _warned_of: set[str] = set()
 
 Consistency = Literal[
@@ -83,7 +84,10 @@ class Settings:
         "The size to aim for in a page. Unset, it is 4 MiB, or less if pages are slow.",
     )
     queue_bytes: int = _setting(
-        parsing.size, "256MiB", "The memory for pages that are in flight or not yet decoded."
+        parsing.size, "256MiB", "The memory for pages and batches that are ahead of the loop."
+    )
+    decode_threads: int = _setting(
+        parsing.integer(1, 64), "2", "The threads that decode batches ahead of the loop."
     )
     prefetch_batches: int = _setting(
         parsing.integer(0), "2", "Batches copied to the GPU ahead of the one in use."
@@ -142,10 +146,16 @@ class Settings:
         return replace(
             self,
             queue_bytes=max(self.queue_bytes // processes, 1),
+            decode_threads=max(self.decode_threads // processes, 1),
             concurrency=self.concurrency and max(self.concurrency // processes, 1),
             max_rows_per_s=self.max_rows_per_s and self.max_rows_per_s / processes,
             max_bytes_per_s=self.max_bytes_per_s and max(self.max_bytes_per_s // processes, 1),
         )
+
+    @property
+    def read_ahead_bytes(self) -> int:
+        """The part of `queue_bytes` that is for decoded batches."""
+        return max(min(self.queue_bytes // 8, _MAX_READ_AHEAD_BYTES), 1)
 
     @property
     def uses_tls(self) -> bool:
@@ -184,6 +194,7 @@ class SettingKeywords(TypedDict, total=False):
     concurrency: int | None
     page_bytes: int | str | None
     queue_bytes: int | str | None
+    decode_threads: int | None
     prefetch_batches: int | None
     shuffle_bytes: int | str | None
     max_rows_per_s: float | str | None

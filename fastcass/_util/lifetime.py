@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Self
 
 CLOSED = "The loader was closed before this epoch had ended."
+FORKED = "This epoch began in another process. Iterate over the loader again."
 
 Stop = Callable[[], None]
 

@@ -20,8 +20,8 @@ from fastcass._util import parsing
 from fastcass._util.lifetime import Closing
 from fastcass.errors import ConfigError
 from fastcass.torch._dataset import CassandraDataset, sampled_batches, unwrapped
+from fastcass.torch._devices import parse_device
 from fastcass.torch._iterable import CassandraIterableDataset, DatasetKeywords, Device
-from fastcass.torch._slabs import parse_device
 from fastcass.torch._transforming import Workers
 
 # A trainer that makes a loader again from its attributes passes one of these.

@@ -19,8 +19,10 @@ from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass._util.lifetime import Closing
+from fastcass._util.lookahead import Lookahead
 from fastcass.errors import StoppedError
-from fastcass.torch._slabs import PageableSlabs, choose_slabs
+from fastcass.torch._devices import choose_slabs
+from fastcass.torch._slabs import PageableSlabs
 from fastcass.torch._trainers import data_parallel_shard
 from fastcass.torch._transforming import STOP_ITERATION, Workers, route
 
@@ -146,7 +148,7 @@ def sampled_batches(
         map(resolved, sampled), _BATCHES_AHEAD, slabs.take, batched=transforms.batched
     )
     with closing(batches):
-        delivered = slabs.deliver(batches)
+        delivered = slabs.deliver(Lookahead((tag, slabs.prepare(each)) for tag, each in batches))
         if finish:
             delivered = finish(delivered, step_seeds((seed, data_parallel_shard().rank), 0))
         for _, batch in delivered:

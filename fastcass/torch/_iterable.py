@@ -31,8 +31,9 @@ from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass.errors import ConfigError, StateError
 from fastcass.torch import _trainers
+from fastcass.torch._devices import choose_slabs, parse_device
 from fastcass.torch._exchange import NO_STORE, StoreExchange, has_store
-from fastcass.torch._slabs import Target, choose_slabs, parse_device
+from fastcass.torch._slabs import Target
 from fastcass.torch._trainers import in_process_group
 from fastcass.torch._transforming import Workers, route
 from fastcass.torch._worker_epochs import WorkerEpochs

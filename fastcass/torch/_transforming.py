@@ -115,9 +115,9 @@ class Workers:
 def route(
     transforms: Transforms, target: Target[Any], workers: Workers | None
 ) -> tuple[Slabs[Any], Finish | None, int]:
-    """Return the slabs to decode into, the `Finish` if any, and the batches both read ahead."""
+    """Return the slabs to decode into, the `Finish` if any, and the batches that it takes ahead."""
     if not transforms:
-        return target, None, target.ahead
+        return target, None, 0
 
     def finish(batches: Tagged[Tag], seeds: Iterator[int]) -> Tagged[Tag]:
         if workers:

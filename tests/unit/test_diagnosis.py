@@ -76,7 +76,7 @@ def test_a_rate_cap(ids):
 
 
 def test_decoding(ids, monkeypatch):
-    monkeypatch.setattr(ArrayFormat, "decode", slowed(ArrayFormat.decode))
+    monkeypatch.setattr(ArrayFormat, "decode_all", slowed(ArrayFormat.decode_all))
     assert stats_of(Loader(ids, 300)).limit == "decoding"
 
 

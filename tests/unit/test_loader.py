@@ -24,7 +24,8 @@ def test_a_kept_slice_is_never_overwritten(ids):
 
 
 def test_dropped_batches_share_a_few_slabs(ids):
-    assert len({batch.ctypes.data for batch in fastcass.Loader(ids, 10)}) <= 3
+    loader = fastcass.Loader(ids, 10, queue_bytes="16KiB")  # Nine batches fill its read-ahead.
+    assert len({batch.ctypes.data for batch in loader}) <= 12
 
 
 def test_samples_and_a_dropped_tail(ids):

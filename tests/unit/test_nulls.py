@@ -7,7 +7,7 @@ import torch
 from fastcass import Column, Loader, Masked, Padded, Ragged, Stack, Table
 from fastcass.errors import ConfigError, DataError, SchemaError, StateError
 from fastcass.torch import CassandraIterableDataset, DataLoader
-from fastcass.torch._slabs import PinnedSlabs
+from fastcass.torch._pinned import PinnedSlabs
 from tests.support.encoding import collection, int32
 from tests.support.epochs import saved
 from tests.support.scripted import ScriptedNode, ScriptedTable

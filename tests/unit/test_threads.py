@@ -68,7 +68,8 @@ def test_threads_that_open_a_loader_together_leave_one_engine_to_close(ids):
     for _ in range(10):
         with Loader(ids, 10) as loader:
             running = on_threads(begin, [loader] * 8)
-            assert len(fastcass_threads() - before) == 1
+            names = [thread.name for thread in fastcass_threads() - before]
+            assert names.count("fastcass-engine") == 1
         del running
 
 

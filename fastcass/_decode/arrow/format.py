@@ -17,7 +17,7 @@ from fastcass._cql.wire import MalformedReplyError
 from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.arrow import arrays
 from fastcass._decode.arrow.cells import STRINGS, TIMES, RawCells, from_cells
-from fastcass._decode.base import Decoded, FirstValue, Placement, Slab, Span, Take
+from fastcass._decode.base import BatchFormat, Decoded, FirstValue, Placement, Slab, Span, Take
 from fastcass._decode.faults import Fault
 from fastcass._decode.fields import Selected, plan_output, takes_shape_from_data
 from fastcass._decode.forms import UUIDS, refusal
@@ -67,7 +67,7 @@ def _titles(projection: Projection) -> list[str]:
     return titles
 
 
-class ArrowFormat:
+class ArrowFormat(BatchFormat):
     """The `BatchFormat` that makes Arrow record batches. Their schema is the same for any rows."""
 
     def __init__(self, titles: list[str], planned: list[_Planned]) -> None:
@@ -77,6 +77,10 @@ class ArrowFormat:
             pa.field(title, empty.type, entry.nullable, {CQL_TYPE: str(entry.source.spec.type)})
             for title, entry, empty in zip(titles, planned, self._arrays([], 0), strict=True)
         )
+
+    @property
+    def row_bytes(self) -> int:
+        return self._plain.row_bytes
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
         """Decode into Arrow's own memory. Users keep these batches, so a pool would not help."""

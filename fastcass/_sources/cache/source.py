@@ -1,6 +1,7 @@
 """A source that wraps another: stored pieces are read, and the others are fetched and kept."""
 
 import logging
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -54,9 +55,7 @@ class CachedSource:
         if options.meter.cache_age is None:
             options.meter.cache_age = self.generation.manifest.age
         # Pieces are written whole and one after another, whatever the loader would accept.
-        in_order = ScanOptions(
-            options.names, options.meter, timeout=options.timeout, held_bytes=options.held_bytes
-        )
+        in_order = options._replace(in_order=True, first_page_rows=sys.maxsize)
         return self._pages(self.generation, slices, in_order)
 
     def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
@@ -104,7 +103,7 @@ class CachedSource:
     def _stored(
         self, piece: _Piece, generation: Generation, writer: PieceWriter, options: ScanOptions
     ) -> Iterator[Page]:
-        if not self.lifetime.alive:
+        if not self.lifetime.alive or (options.epoch and not options.epoch.alive):
             raise StoppedError(CLOSED)
         with options.meter.waits.timing("disk"):
             pages = generation.load(piece.name, len(options.names))

@@ -9,11 +9,10 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from fastcass._util.lifetime import FORKED as FORKED
 from fastcass.errors import StoppedError
 
 T = TypeVar("T")
-
-FORKED = "This epoch began in another process. Iterate over the loader again."
 
 _JOIN_SECONDS = 5
 _CLOSED = "The loader was closed while it was in use."

@@ -166,9 +166,9 @@ def test_a_slab_that_is_too_small_is_refused_untouched():
     rows, slab = index([(cell(b"1234") * 3, 3)], 1), np.zeros(11, "uint8")
     for offsets in [(0,), (-4,), (12,), ()]:
         with pytest.raises(ValueError, match="do not fit"):
-            decoder.decode([(rows, 0, 3)], slab, offsets)
+            decoder.decode([([(rows, 0, 3)], slab, offsets)])
     with pytest.raises(IndexError):
-        decoder.decode([(rows, 2, 4)], slab, (0,))
+        decoder.decode([([(rows, 2, 4)], slab, (0,))])
     assert not slab.any()
 
 
@@ -180,7 +180,7 @@ def test_other_threads_run_during_decoding():
     seen_half_done = False
     for _ in range(50):
         slab[:] = 0
-        worker = threading.Thread(target=decoder.decode, args=([(rows, 0, count)], slab, (0,)))
+        worker = threading.Thread(target=decoder.decode, args=[[([(rows, 0, count)], slab, (0,))]])
         worker.start()
         while worker.is_alive():
             seen_half_done |= bool(slab[0] and not slab[-1])

@@ -74,8 +74,8 @@ def test_a_batch_that_no_memory_holds():
 def test_ragged_values_and_offsets_stay_inside_their_slab():
     field = Field(0, "raw", "uint8", "uint8", 0, None, extent="ragged")
     spans, memory = [(rows_of(cell(b"1234") * 2, 2), 0, 2)], np.zeros(32, "uint8")
-    with pytest.raises(ValueError, match="3 offsets do not fit"):
-        Decoder([field._replace(role="offsets")], [8]).decode(spans, memory[:23], (0,))
+    with pytest.raises(ValueError, match="2 rows do not fit"):
+        Decoder([field._replace(role="offsets")], [8]).decode([(spans, memory[:23], (0,))])
     with pytest.raises(CellError, match="size"):
-        Decoder([field], [0]).decode(spans, memory[:7], (0,))
+        Decoder([field], [0]).decode([(spans, memory[:7], (0,))])
     assert not memory[4:].any()

@@ -140,7 +140,7 @@ def test_closing_ends_the_threads_of_a_filling_epoch_and_of_an_outdated_one(ids,
     loader.refresh_cache()
     next(filling := iter(loader))
     ours = {thread for thread in set(threading.enumerate()) - before if "fastcass" in thread.name}
-    assert len(ours) == 4
+    assert sum(thread.name != "fastcass-decode" for thread in ours) >= 3
     loader.close()
     assert not any(thread.is_alive() for thread in ours)
     assert not list(tmp_path.rglob("*.unfinished"))

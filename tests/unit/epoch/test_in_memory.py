@@ -152,6 +152,9 @@ class TwoHalves:
         marks = BothMarks(tuple(step.mark for step in steps))
         return [*spans[0], *spans[1]], Step(sum(step.rows for step in steps), 0, marks)
 
+    def at_hand(self):
+        return 2 * min(reader.at_hand() for reader in self._readers)
+
     def close(self):
         for reader in self._readers:
             reader.close()

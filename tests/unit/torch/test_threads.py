@@ -8,10 +8,10 @@ from contextlib import suppress
 import pytest
 import torch
 
-from fastcass.torch import DataLoader, _exchange, _slabs
+from fastcass.torch import DataLoader, _cuda, _exchange, _pinned
 from fastcass.torch._transforming import Workers
 from tests.support.epochs import listed
-from tests.support.fake_cuda import Event, FakeCuda
+from tests.support.fake_cuda import FakeCuda, fake_cuda
 from tests.support.together import on_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
@@ -47,17 +47,17 @@ def test_only_one_epoch_takes_the_persistent_workers(ids):
         assert on_threads(listed, [loader] * 2) == [whole] * 2
 
 
-def test_only_one_thread_takes_a_pinned_slab_that_has_been_sent(monkeypatch):
-    def finished_slowly(event):
-        time.sleep(0.05)
-        return True
+def test_only_one_thread_takes_a_free_pinned_buffer():
+    class Slow(list):
+        def pop(self, place):
+            time.sleep(0.05)
+            return super().pop(place)
 
-    monkeypatch.setattr(_slabs, "torch", gpu := FakeCuda())
-    monkeypatch.setattr(Event, "query", finished_slowly)
-    slabs = _slabs.CudaSlabs(torch.device("cuda"), 2)
-    slabs._sent.append((torch.empty(64, dtype=torch.uint8), gpu.current.record_event()))
-    one, other = (host for _, host in on_threads(slabs.take, [64, 64]))
-    assert one.data_ptr() != other.data_ptr()
+    with fake_cuda():
+        slabs = _cuda.CudaSlabs(torch.device("cuda"), 2)
+        slabs._free = Slow([slabs._allocate(64)])
+        blocks = [block for _, (block, _) in on_threads(slabs.take, [64, 64])]
+    assert sum(block.pinned is not None for block in blocks) == 1
 
 
 def test_the_cap_on_pinned_memory_holds_for_all_threads_together(monkeypatch):
@@ -65,10 +65,10 @@ def test_the_cap_on_pinned_memory_holds_for_all_threads_together(monkeypatch):
         time.sleep(0.01)
         return FakeCuda.empty(gpu, *arguments, **keywords)
 
-    monkeypatch.setattr(_slabs, "torch", gpu := FakeCuda())
-    monkeypatch.setattr(_slabs, "_MAX_PINNED_BYTES", 0)
-    gpu.empty = slowly
-    assert len(on_threads(_slabs.PinnedSlabs().take, [64] * 8)) == 8
+    monkeypatch.setattr(_pinned, "_MAX_PINNED_BYTES", 0)
+    with fake_cuda() as gpu:
+        gpu.empty = slowly
+        assert len(on_threads(_pinned.PinnedSlabs()._allocate, [64] * 8)) == 8
     assert len(gpu.pinned) == 4
 
 
