@@ -53,7 +53,7 @@ bench-setup: $(READY)
 	$(BIN)/python -m bench --set-up $(ARGS)
 
 fuzz: $(READY)
-	for target in frames types rows; do $(BIN)/python -m fuzz $$target $(FUZZ_SECONDS) || exit; done
+	for target in frames types rows packs; do $(BIN)/python -m fuzz $$target $(FUZZ_SECONDS) || exit; done
 
 $(TOOLS):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -143,15 +143,13 @@ cdef class Decoder:
                     span += 1
                     targets[opened].rows += stop - start
                     size += rows.nbytes // max(rows.count, 1) * (stop - start)
+                own_offsets = offsets + opened * self.array_count
                 for index in range(self.array_count):
-                    offsets[opened * self.array_count + index] = at[index] if index < len(at) else -1
+                    own_offsets[index] = at[index] if index < len(at) else -1
                 PyObject_GetBuffer(slab, &targets[opened].memory, PyBUF_WRITABLE)
                 opened += 1
-                index = opened - 1
-                if not fits(
-                    fields, self.field_count, &targets[index], offsets + index * self.array_count
-                ):
-                    raise ValueError(f"{targets[index].rows} rows do not fit their slab")
+                if not fits(fields, self.field_count, &targets[opened - 1], own_offsets):
+                    raise ValueError(f"{targets[opened - 1].rows} rows do not fit their slab")
             thread = release_gil_if(size >= BRIEF_BYTES)
             status = self.write_all(fields, targets, count, spans, offsets, &failure)
             restore_gil(thread)

@@ -12,7 +12,7 @@ from cursor cimport (
 
 
 cdef enum Encoding:  # In the order of ENCODINGS in native.pyx.
-    PACKED  # Numbers back to back: a scalar, or a vector of fixed-width numbers.
+    DENSE  # Numbers back to back: a scalar, or a vector of fixed-width numbers.
     LISTED  # A count, then each number behind a four-byte length.
     SPACED  # Each number behind a one-byte length: a vector of tinyint or smallint.
     RAW  # Bytes that are already the array's.
@@ -92,7 +92,7 @@ cdef inline Status write_nulls(
     return OK
 
 
-cdef inline Status write_packed(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
+cdef inline Status write_dense(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
     cdef Py_ssize_t index
     if cell.left != field.count * field.source_width:
         return MALFORMED
@@ -151,8 +151,8 @@ cdef inline Status write_cell(const Field* field, uint8_t* row, Cursor cell) noe
             memset(row, 0, field.count * field.target_width)
             return OK
         return write_nulls(field, row, 0, field.count)
-    if field.encoding == PACKED:
-        return write_packed(field, row, cell)
+    if field.encoding == DENSE:
+        return write_dense(field, row, cell)
     if field.encoding == LISTED:
         return write_listed(field, row, cell)
     if field.encoding == SPACED:
@@ -162,7 +162,7 @@ cdef inline Status write_cell(const Field* field, uint8_t* row, Cursor cell) noe
     if field.source == UINT8:
         memcpy(row, cell.at, cell.left)
         return OK
-    return write_packed(field, row, cell)
+    return write_dense(field, row, cell)
 
 
 cdef inline Status write_cells(
@@ -228,7 +228,7 @@ cdef inline void find_streaks(Field* fields, Py_ssize_t count) noexcept:
     for index in reversed(range(count)):
         field = &fields[index]
         field.streak = (
-            is_plain(field) and field.encoding == PACKED and field.count == 1 and keeps_type(field)
+            is_plain(field) and field.encoding == DENSE and field.count == 1 and keeps_type(field)
         )
         if following != NULL and following.column == field.column:
             field.streak = 0  # Its cells are needed again.

@@ -28,9 +28,12 @@ cdef class Mapping:
     cdef void* memory
     cdef Py_ssize_t size
 
-    def __cinit__(self, int descriptor, Py_ssize_t size):
-        cdef int flags = MAP_SHARED | (MAP_POPULATE if size <= MOST_POPULATED_BYTES else 0)
+    def __cinit__(self, int descriptor, Py_ssize_t size, *, bint populate=True):
+        """With `populate`, it is read at once. That is for a file that will be used whole."""
+        cdef int flags = MAP_SHARED
         cdef void* memory
+        if populate and size <= MOST_POPULATED_BYTES:
+            flags |= MAP_POPULATE
         with nogil:
             memory = mmap(NULL, size, PROT_READ, flags, descriptor, 0)
         if memory == MAP_FAILED:

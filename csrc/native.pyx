@@ -10,11 +10,11 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from casts cimport Number, width_of
-from cursor cimport Cursor, prefetch, prefetch_row, take, take_cell
+from cursor cimport Cursor, load_be32, prefetch, prefetch_row, swap_one, take, take_cell
 from fields cimport (
     FILL, FIXED, MALFORMED, MOST_BYTES, OFFSETS, OK, PADDED, RAGGED, VALID, VALUES, Encoding,
     Extent, Field, NullRule, Role, Status, find_streaks, is_missing, is_plain, write_cells,
@@ -26,7 +26,7 @@ NUMBERS = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "bfloat16", "float32", "float64",
 )
-ENCODINGS = ("packed", "listed", "spaced", "raw")
+ENCODINGS = ("dense", "listed", "spaced", "raw")
 EXTENTS = ("fixed", "padded", "ragged")
 ROLES = ("values", "lengths", "offsets", "valid")
 NULL_RULES = ("raise", "fill", "zero", "empty")
@@ -75,3 +75,4 @@ cdef inline void restore_gil(PyThreadState* state) noexcept nogil:
 
 include "rows.pxi"
 include "decoder.pxi"
+include "packs.pxi"

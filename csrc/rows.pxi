@@ -207,6 +207,18 @@ cdef class Rows:
             PyMem_Free(cells)
         return values
 
+    def extents(self):
+        """Return each row's start and stop in its page, as int64s. All must be of one page."""
+        cdef const uint8_t[::1] data
+        cdef Py_ssize_t row
+        cdef bytes extents = PyBytes_FromStringAndSize(NULL, 2 * sizeof(int64_t) * self.count)
+        cdef int64_t* to = <int64_t*>PyBytes_AS_STRING(extents)
+        ((data, _),) = self.pages
+        for row in range(self.count):
+            to[2 * row] = self.rows[row].at - &data[0]
+            to[2 * row + 1] = to[2 * row] + self.rows[row].left
+        return extents
+
     def origin(self, Py_ssize_t row):
         """Return the `origin` that was passed to `extend` with this row."""
         cdef const uint8_t[::1] data

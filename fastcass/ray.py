@@ -10,8 +10,9 @@ from typing import Any, Unpack
 
 from fastcass._ops.count import estimate_of
 from fastcass._ops.read import batches_of
-from fastcass._pipeline.opening import OpenRequest, TableHandle, cluster_of
+from fastcass._pipeline.opening import OpenRequest, TableHandle
 from fastcass._plan.shards import Shard
+from fastcass._sources.cassandra.pacing import Concurrency
 from fastcass._spec.cluster import settings_for
 from fastcass._spec.settings import SettingKeywords, check_keywords
 from fastcass._spec.table import checked_table
@@ -104,7 +105,7 @@ class _CassandraDatasource(ray.data.Datasource):  # type: ignore[misc]
         with closing(TableHandle(request)) as handle:
             table = handle.open()
             self._schema, self._size = schema_of(table), estimate_of(table)
-        usual_pages = _PAGES_PER_TASK * cluster_of(table).pace.concurrency.limit
+        usual_pages = _PAGES_PER_TASK * Concurrency(None, table.source.info.nodes).limit
         self._pages = request.settings.concurrency or usual_pages
         self.max_tasks = max(self._pages // _PAGES_PER_TASK, 1)
         rows, size = self._size

@@ -80,8 +80,12 @@ class Reader:
 
     def value(self) -> bytes | None:
         """Read a four-byte length and that many bytes. A negative length is a null."""
+        return None if (view := self.view()) is None else bytes(view)
+
+    def view(self) -> memoryview | None:
+        """As `value`, without a copy."""
         size = self.int32()
-        return None if size < 0 else bytes(self.take(size))
+        return None if size < 0 else self.take(size)
 
 
 def short(number: int) -> bytes:

@@ -44,9 +44,9 @@ def form_of(spec: ColumnSpec, dtype: str | None) -> Form | None:
     if kind in UUIDS:
         if dtype not in (None, "uint8"):
             raise refusal(spec, f"it becomes 16 uint8, and not {dtype}. Leave dtype= out.")
-        return Form("packed", "uint8", "uint8", (16,))
+        return Form("dense", "uint8", "uint8", (16,))
     if kind in _TIMES:
-        return Form("packed", *_TIMES[kind], ())
+        return Form("dense", *_TIMES[kind], ())
     return _numeric_form(spec.type)
 
 
@@ -56,7 +56,7 @@ def refusal(spec: ColumnSpec, reason: str) -> SchemaError:
 
 def _numeric_form(cql_type: CqlType) -> Form | None:
     if number := NUMBER_DTYPES.get(cql_type.kind):
-        return Form("packed", number, number, ())
+        return Form("dense", number, number, ())
     if cql_type.kind not in ("list", "set", "vector"):
         return None
     (element,) = cql_type.members
@@ -64,5 +64,5 @@ def _numeric_form(cql_type: CqlType) -> Form | None:
         return None
     if cql_type.kind != "vector":
         return Form("listed", number, number, None)
-    encoding = "packed" if element.kind in FIXED_WIDTHS else "spaced"
+    encoding = "dense" if element.kind in FIXED_WIDTHS else "spaced"
     return Form(encoding, number, number, (cql_type.dimension,))

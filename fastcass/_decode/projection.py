@@ -24,7 +24,7 @@ def project(
     table: TableSpec, schema: Schema, describe: Callable[[tuple[str, ...]], Sequence[ColumnSpec]]
 ) -> Projection:
     """Match the table's `columns` with its schema. `describe` returns the named columns' types."""
-    entries, build = flatten(table.columns, schema.columns)
+    entries, build = flatten(table.columns, [n for n in schema.columns if n not in schema.implicit])
     wanted = [[match_name(n, schema.columns, table.name) for n in names_of(e)] for e in entries]
     recorded = read_comment(schema.comment, schema.types, table.name)
     names = tuple(dict.fromkeys(name for own in wanted for name in own))
@@ -41,7 +41,7 @@ def project(
 
 def _selected(index: int, spec: ColumnSpec, schema: Schema) -> Selected:
     # A partition that holds only static values comes as one row without a clustering key.
-    is_always_there = spec.name in schema.partition_key or (
+    is_always_there = spec.name in (*schema.partition_key, *schema.never_null) or (
         spec.name in schema.clustering_key and not schema.static_columns
     )
     is_non_frozen = schema.types[spec.name].startswith(("list<", "set<"))

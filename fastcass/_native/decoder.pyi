@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, overload
 
 import numpy as np
@@ -10,6 +10,7 @@ from fastcass._cql.page import Origin
 NUMBERS: tuple[str, ...]
 
 class CellError(Exception): ...
+class ColumnError(Exception): ...
 
 class Rows:
     columns: int
@@ -30,6 +31,7 @@ class Rows:
     def values(
         self, start: int, stop: int, column: int, as_text: bool
     ) -> Sequence[bytes | str | None]: ...
+    def extents(self) -> bytes: ...
     def origin(self, row: int) -> Origin: ...
 
 class Decoder:
@@ -42,3 +44,13 @@ class Decoder:
             tuple[list[tuple[Rows, int, int]], Buffer | NDArray[np.uint8], tuple[int, ...]]
         ],
     ) -> None: ...
+
+def to_columns(
+    rows: Rows, start: int, step: int, count: int
+) -> list[tuple[int, bytes | memoryview]]: ...
+def to_rows(
+    columns: Sequence[tuple[int, bytes | memoryview]],
+    count: int,
+    keep: NDArray[np.uint8] | None,
+    take_memory: Callable[[int], Buffer],
+) -> tuple[int, memoryview]: ...

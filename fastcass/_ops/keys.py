@@ -13,23 +13,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcass._cql.messages import ColumnSpec
+from fastcass._cql.page import Page
 from fastcass._cql.types import CqlType
 from fastcass._cql.values import encode_values
 from fastcass._decode.arrays import ArrayFormat
-from fastcass._decode.base import FirstValue
 from fastcass._decode.fields import Selected, plan_output
-from fastcass._decode.projection import Projection
-from fastcass._ops.read import batches_of
-from fastcass._pipeline.opening import OpenRequest, TableHandle
-from fastcass._sources.base import Names
-from fastcass._sources.cassandra.fetcher import RowKey
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._native.decoder import Rows
+from fastcass._ops.count import all_slices
+from fastcass._pipeline.opening import OpenTable
+from fastcass._pipeline.stages import RowFilter, index_rows
+from fastcass._sources.base import RowKey, ScanOptions
 from fastcass._spec.columns import Column
-from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec
+from fastcass._util.lifetime import Closing
+from fastcass._util.metrics import Meter
 from fastcass._util.progress import progress_bar
 from fastcass.errors import AuthenticationError, ConfigError
 
-_KEYS_IN_BATCH = 1 << 16
 _KEYS_COMPARED = 4096
 _INTEGERS = {"tinyint": ">i1", "smallint": ">i2", "int": ">i4", "bigint": ">i8"}
 
@@ -65,44 +65,74 @@ class Keys:
     def __len__(self) -> int:
         return self._columns[0].size
 
-    def take(self, indices: Iterable[Any]) -> list[RowKey]:
-        """Return the keys at `indices`. Negative indices count from the end."""
+    def places(self, indices: Iterable[Any]) -> NDArray[np.int64]:
+        """Check a sampler's `indices`. Negative ones count from the end."""
         count, listed = len(self), indices if hasattr(indices, "__array__") else list(indices)
         places = np.asarray(listed)
         if places.size and (places.ndim != 1 or places.dtype.kind not in "iu"):
             raise TypeError(f"An index is a whole number, and {listed!r:.80} holds something else.")
         if (outside := places[(places < -count) | (places >= count)]).size:
             raise IndexError(f"There is no index {outside[0]}: the dataset has {count:,} rows.")
-        places = places.astype(np.int64) % max(count, 1)
+        return places.astype(np.int64) % max(count, 1)
+
+    def take(self, indices: Iterable[Any]) -> list[RowKey]:
+        places = self.places(indices)
         return list(zip(*(column.take(places) for column in self._columns), strict=True))
 
 
-def scanned_keys(table: TableSpec, settings: Settings) -> Keys:
-    """Return the primary keys of the rows that a loader would deliver."""
-    request = OpenRequest(table, settings, _key_format, _key_columns)
-    with closing(TableHandle(request)) as handle, progress_bar(f"Keys of {table.name}") as bar:
-        opened = handle.open()
-        data = [bytearray() for _ in _key_columns(opened.projection)]
-        lengths = [[np.zeros(0, np.int64)] for _ in data]
-        keyless = 0
-        for batch in batches_of(opened, _KEYS_IN_BATCH):
-            whole = batch[-1].valid
-            keyless += len(whole) - int(whole.sum())
-            for column, ((values, offsets), _) in enumerate(batch):
-                sizes = np.diff(offsets)
-                data[column] += (values if whole.all() else values[whole.repeat(sizes)]).data
-                lengths[column].append(sizes[whole])
-            bar.update(len(whole))
-    if keyless:
-        warnings.warn(
-            f"{keyless:,} partitions of {table.name} hold only static values. They have no whole "
-            "primary key, so they are not in the dataset.",
-            stacklevel=4,
-        )
-    columns = zip(data, lengths, strict=True)
-    keys = Keys([Cells.of(np.frombuffer(d, np.uint8), np.concatenate(n)) for d, n in columns])
-    _refuse_masked(keys, table.name)
-    return keys
+class KeyCollector(Closing):
+    """Gathers the primary keys of the rows that a loader would deliver, from pages in order."""
+
+    def __init__(self, table: OpenTable, row_filter: RowFilter) -> None:
+        self._table, self._filter = table.spec.name, row_filter
+        self._columns = [row_filter.names.index(n) for n in table.projection.schema.primary_key]
+        # Each column of the key becomes its raw bytes.
+        as_bytes = (Selected(index, ColumnSpec("key", CqlType("blob"))) for index in self._columns)
+        outputs = [plan_output(Column("key", ragged=True), [each]) for each in as_bytes]
+        self._format, self._slabs = ArrayFormat(outputs, list), NumpySlabs()
+        self._data = [bytearray() for _ in self._columns]
+        self._lengths = [[np.zeros(0, np.int64)] for _ in self._columns]
+        self._keyless = 0
+        self._bar = progress_bar(f"Keys of {self._table}")
+
+    def add(self, page: Page) -> Rows:
+        """Add the keys in `page`, and return the rows that they belong to."""
+        rows = Rows(len(self._filter.names))
+        index_rows(rows, page.data, page.row_count, page.origin)
+        self._filter.apply(rows)
+        self._keyless += rows.drop_nulls([(self._columns[-1], True)])
+        decoded = self._format.decode([(rows, 0, len(rows))], len(rows), self._slabs.take)
+        for column, (values, offsets) in enumerate(decoded.batch(self._slabs.view)):
+            self._data[column] += values.data
+            self._lengths[column].append(np.diff(offsets))
+        self._bar.update(len(rows))
+        return rows
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def keys(self) -> Keys:
+        if self._keyless:
+            warnings.warn(
+                f"{self._keyless:,} partitions of {self._table} hold only static values. They have "
+                "no whole primary key, so they are not in the dataset.",
+                stacklevel=5,
+            )
+        columns = zip(self._data, self._lengths, strict=True)
+        keys = Keys([Cells.of(np.frombuffer(d, np.uint8), np.concatenate(n)) for d, n in columns])
+        _refuse_masked(keys, self._table)
+        return keys
+
+
+def scanned_keys(table: OpenTable) -> Keys:
+    """Scan only the key, and any columns that decide whether a row is delivered."""
+    narrow = RowFilter.selecting(table.projection.schema.primary_key, table.row_filter.stages)
+    pages = table.source.pages(all_slices(table), ScanOptions(narrow.names, Meter()))
+    with closing(pages), KeyCollector(table, narrow) as collector:
+        for page in pages:
+            if page.row_count:
+                collector.add(page)
+    return collector.keys()
 
 
 def given_keys(keys: Any, specs: Sequence[ColumnSpec]) -> Keys:
@@ -123,20 +153,6 @@ def given_keys(keys: Any, specs: Sequence[ColumnSpec]) -> Keys:
             for place, spec in enumerate(specs)
         ]
     )
-
-
-def _key_columns(projection: Projection) -> Names:
-    return projection.schema.primary_key
-
-
-def _key_format(projection: Projection, first_value: FirstValue) -> ArrayFormat:
-    """Each column of the key becomes its raw bytes, as `Masked(Ragged(...), valid)`."""
-    as_bytes = (
-        Selected(index, ColumnSpec(name, CqlType("blob")))
-        for index, name in enumerate(_key_columns(projection))
-    )
-    outputs = [plan_output(Column(c.spec.name, ragged=True), [c], "mask") for c in as_bytes]
-    return ArrayFormat(outputs, list)
 
 
 def _encoded(values: Any, spec: ColumnSpec) -> Cells:

@@ -1,33 +1,28 @@
-"""From the indices of a map-style dataset to their rows, decoded in the order asked."""
+"""From the indices of a map-style dataset to their rows, which are fetched by their keys."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import Future
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from fastcass._cql.messages import ColumnSpec
-from fastcass._decode.base import Decoded, Slab, Take
-from fastcass._decode.projection import Projection
+from fastcass._decode.base import BatchFormat, Decoded, Slab, Take
 from fastcass._native.decoder import CellError, Rows
-from fastcass._ops.keys import Keys, given_keys, scanned_keys
-from fastcass._pipeline.opening import OpenRequest, OpenTable, TableHandle, cluster_of
+from fastcass._ops.keys import Keys
+from fastcass._pipeline.opening import OpenRequest, OpenTable, TableHandle
 from fastcass._pipeline.stages import index_rows
-from fastcass._sources.base import Names, describe_key
-from fastcass._sources.cassandra.fetcher import Found, RowKey
-from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec
-from fastcass.errors import ConfigError, DataError
+from fastcass._sources.base import Lookup, RowKey, describe_key
+from fastcass._sources.profile import TableProfile
+from fastcass.errors import DataError
 
 
 class _Started(NamedTuple):
     table: OpenTable
     keys: list[RowKey]
-    pages: Future[list[Found]]
+    lookup: Lookup
 
 
 class KeyedRows:
-    """A table's rows by index. It connects on first use, in each process."""
+    """The `IndexedRows` of a table without a cache. It connects on first use, in each process."""
 
     def __init__(self, request: OpenRequest, keys: Keys, key_columns: Sequence[ColumnSpec]) -> None:
         self.handle = TableHandle(request)
@@ -35,23 +30,14 @@ class KeyedRows:
         self._key_columns = key_columns
 
     @classmethod
-    def open(cls, table: TableSpec, keys: object, settings: Settings) -> Self:
-        """Encode the user's `keys` or, with None, scan the table for its own."""
-        request = OpenRequest(table, settings, format_columns=_with_last_key_column)
-        with closing(TableHandle(request)) as handle:
-            opened = handle.open()
-            key_columns = opened.source.describe(opened.source.info.schema.primary_key).specs
-        is_filtered = table.where or table._splits or opened.row_filter.stages
-        if keys is not None and (is_filtered or table.nulls == "skip"):
-            raise ConfigError(
-                'keys= names the rows, so the table can have no where=, split or nulls="skip". '
-                "Leave keys= out to get the rows that those choose."
-            )
-        found = scanned_keys(table, settings) if keys is None else given_keys(keys, key_columns)
-        return cls(request._replace(profile=opened.profile), found, key_columns)
+    def like(cls, table: OpenTable, keys: Keys, key_columns: Sequence[ColumnSpec]) -> Self:
+        """It opens `table` again when it is needed, but does not sample it again."""
+        return cls(table.request._replace(profile=table.profile, cache=None), keys, key_columns)
+
+    def close(self) -> None:
+        self.handle.close()
 
     def shared_by(self, processes: int) -> Self:
-        """Return a copy for one of `processes` workers, with its share of the settings' limits."""
         request = self.handle.request
         own = request._replace(settings=request.settings.shared_by(processes))
         return type(self)(own, self.keys, self._key_columns)
@@ -62,7 +48,6 @@ class KeyedRows:
     def read_ahead(
         self, batches: Iterable[Sequence[int]], ahead: int, take: Take[Slab], *, batched: bool
     ) -> Generator[tuple[None, Decoded[Slab]], None, None]:
-        """Yield one epoch. While one batch is in use, the next `ahead` are fetched."""
         self._forget_a_replaced_table()
         started: deque[_Started] = deque()
         try:
@@ -75,44 +60,66 @@ class KeyedRows:
         finally:
             for unused in started:
                 if unused.table.lifetime.alive:
-                    unused.pages.cancel()
+                    unused.lookup.cancel()
+
+    def fetch_into(self, rows: Rows, indices: Iterable[int]) -> list[int]:
+        """Add the rows at `indices` to `rows`, and return the number of each there."""
+        return self._add_found(rows, self._start(indices))
+
+    def describe(self, key: RowKey) -> str:
+        name = self.handle.request.table.name
+        return f"the row with {describe_key(self._key_columns, key)} of {name}"
 
     def _forget_a_replaced_table(self) -> None:
         """If the table's id or comment has changed, make the next look-up open the table again."""
         if table := self.handle.kept:
-            source = cluster_of(table)
-            if not source.engine.run(source.client.table_is_unchanged()):
+            unsampled = TableProfile(table.profile.density, {})
+            check = table.source.start_check(table.row_filter.names, unsampled, probe=False)
+            if not (check and check(None)):
                 self.handle.replace(table, None)
 
     def _start(self, indices: Iterable[int]) -> _Started:
         keys, table = self.keys.take(indices), self.handle.open()
-        return _Started(table, keys, cluster_of(table).start_lookup(table.row_filter.names, keys))
+        return _Started(table, keys, table.source.start_lookup(table.row_filter.names, keys))
 
     def _finish(self, started: _Started, take: Take[Slab], *, batched: bool) -> Decoded[Slab]:
         table, keys, names = started.table, started.keys, started.table.row_filter.names
-        last = names.index(self._key_columns[-1].name)
-        rows, places = Rows(len(names)), dict[tuple[bytes | None, ...], int]()
-        for prefix, page in cluster_of(table).engine.wait(started.pages):
+        rows = Rows(len(names))
+        rows.select(self._add_found(rows, started))
+        columns = table.source.describe(names).specs
+        return decode_found(
+            table.format, columns, rows, take, lambda row: self.describe(keys[row]), batched
+        )
+
+    def _add_found(self, rows: Rows, started: _Started) -> list[int]:
+        last = started.table.row_filter.names.index(self._key_columns[-1].name)
+        places: dict[tuple[bytes | None, ...], int] = {}
+        for prefix, page in started.lookup.wait():
             first = len(rows)
             index_rows(rows, page.data, page.row_count, page.origin)
             cells = enumerate(rows.values(first, len(rows), last, False), first)
             places.update({(*prefix, cell): row for row, cell in cells})
         try:
-            rows.select([places[key] for key in keys])
+            return [places[key] for key in started.keys]
         except KeyError as missing:
             raise DataError(
-                f"{table.spec.name} has no row with "
+                f"{started.table.spec.name} has no row with "
                 f"{describe_key(self._key_columns, missing.args[0])}. If it was deleted or has "
                 "expired, make the dataset again. Otherwise correct keys=."
             ) from None
-        try:
-            return table.format.decode([(rows, 0, len(keys))], len(keys) if batched else None, take)
-        except CellError as error:
-            fault = table.format.explain(error, table.source.describe(names).specs)
-        key = describe_key(self._key_columns, keys[fault.row])
-        raise fault.error(f"the row with {key} of {table.spec.name}")
 
 
-def _with_last_key_column(projection: Projection) -> Names:
-    """Rows are matched to their keys by the last column of the key, so that is selected too."""
-    return (*projection.names, projection.schema.primary_key[-1])
+def decode_found(
+    batch_format: BatchFormat,
+    columns: Sequence[ColumnSpec],
+    rows: Rows,
+    take: Take[Slab],
+    describe: Callable[[int], str],
+    batched: bool,
+) -> Decoded[Slab]:
+    """Decode all of `rows`. For an error, `describe` names the row with a given number."""
+    try:
+        return batch_format.decode([(rows, 0, len(rows))], len(rows) if batched else None, take)
+    except CellError as error:
+        fault = batch_format.explain(error, columns)
+    raise fault.error(describe(fault.row))

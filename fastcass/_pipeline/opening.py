@@ -19,7 +19,8 @@ from fastcass._sources.base import Names, PageSource, TableInfo, TableSource
 from fastcass._sources.cache.cache import Cache
 from fastcass._sources.cache.key import cache_key
 from fastcass._sources.cache.source import CachedSource
-from fastcass._sources.cassandra.source import CassandraSource, open_cassandra
+from fastcass._sources.cassandra.source import CassandraSource
+from fastcass._sources.cluster import open_on_cluster
 from fastcass._sources.profile import TableProfile
 from fastcass._spec.options import LoaderOptions
 from fastcass._spec.settings import Settings
@@ -94,7 +95,7 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     """Open a table. Its threads and sockets are closed with `lifetime`."""
     table, settings = request.table, request.settings
     # Another kind of source would be chosen here, by what the table asks for.
-    source: TableSource = open_cassandra(table, request.sharding, settings, lifetime)
+    source = open_on_cluster(table, request.sharding, settings, lifetime)
     projection = project(table, source.info.schema, lambda names: source.describe(names).specs)
     stages = row_stages(table, projection)
     row_filter = RowFilter.selecting(request.format_columns(projection), stages)
@@ -132,9 +133,11 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
 
 
 def cluster_of(table: OpenTable) -> CassandraSource:
-    """Return the table's source, for what only a live cluster can do, such as look-ups by key."""
+    """Return the table's source, for what concerns the queries of a plain table on a cluster."""
     if not isinstance(table.source, CassandraSource):
-        raise ConfigError(f"This needs a live cluster, and {table.spec.name} is not read from one.")
+        raise ConfigError(
+            f"This is for plain tables on a cluster, and {table.spec.name} is not one."
+        )
     return table.source
 
 

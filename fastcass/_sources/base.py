@@ -8,10 +8,10 @@ implements only `PageSource`. `tests/support/memory.py` is the shortest whole ex
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from fastcass._cql.messages import ColumnSpec
-from fastcass._cql.page import Page
+from fastcass._cql.page import Page, Row
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import decode_value
 from fastcass._plan.epoch import Slice
@@ -24,12 +24,19 @@ from fastcass._util.metrics import Meter
 
 Names = tuple[str, ...]  # Columns, in the order in which each row holds them.
 
-# Gives the slices of a scan from their start. A source may call it again, and from another thread.
+# Gives the slices of a scan from their start. A source may use it on another thread.
 Slices = Callable[[], Iterator[Slice]]
 
-# Waits for a check, at most for the seconds given, or raises `TimeoutError`. It returns the table's
-# profile as it is now, or None if the table has changed so that it must be opened again.
-Check = Callable[[float | None], TableProfile | None]
+T = TypeVar("T")
+
+# Waits for a result, at most for the seconds given, or raises `TimeoutError`.
+Waiter = Callable[[float | None], T]
+
+# Gives the table's profile as it is now, or None if it has changed so that it must be opened again.
+Check = Waiter[TableProfile | None]
+
+RowKey = tuple[bytes, ...]  # The cells of a primary key.
+Found = tuple[RowKey, Page]  # A page, and all but the last column of its rows' keys.
 
 
 class TableInfo(NamedTuple):
@@ -43,6 +50,7 @@ class TableInfo(NamedTuple):
     # The values in `where` and in the sharding, encoded. States and caches are told apart by them.
     params: tuple[bytes, ...] = ()
     bounds: tuple[bytes, ...] = ()
+    nodes: int = 1  # How many serve it.
 
 
 class Description(NamedTuple):
@@ -73,6 +81,13 @@ class Estimate(NamedTuple):
 
     rows: int
     bytes: int
+
+
+class Lookup(NamedTuple):
+    """A look-up that has begun."""
+
+    wait: Callable[[], list[Found]]  # Returns the rows that exist, each once, in any order.
+    cancel: Callable[[], object]
 
 
 class PageSource(Protocol):
@@ -108,6 +123,12 @@ class TableSource(PageSource, Protocol):
 
     def first_value(self, name: str, density: Density, *, skip_nulls: bool) -> bytes | None:
         """Return a column's first cell on the whole ring, on which all ranks and splits agree."""
+
+    def first_rows(self, names: Names, arc: Arc, count: int) -> list[Row]:
+        """Return the first `count` rows in `arc` that `where` lets through."""
+
+    def start_lookup(self, names: Names, keys: Sequence[RowKey]) -> Lookup:
+        """Begin to fetch the rows with these primary keys."""
 
     def estimate(
         self, names: Names, density: Density, deciding: Names, kept: Callable[[Page], int]

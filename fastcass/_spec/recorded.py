@@ -14,6 +14,7 @@ from fastcass._spec.columns import Column, DefaultPad, Stack, native_name
 from fastcass.errors import SchemaError
 
 FORMAT = 1
+_NEWEST_FORMAT = 2  # That of a packed table, which keeps this record in its manifest.
 
 _OPTIONS = {"dtype": None, "shape": None, "ragged": False, "pad_to": None, "pad_value": 0}
 
@@ -43,10 +44,11 @@ def read_comment(comment: str, types: Mapping[str, str], table: object) -> dict[
         return {}
     if not isinstance(record, dict) or type(record.get("fastcass")) is not int:
         return {}
-    if record["fastcass"] > FORMAT:
+    if record["fastcass"] > _NEWEST_FORMAT:
         raise SchemaError(
             f"{table} was written by a newer fastcass: its comment has format "
-            f"{record['fastcass']}, and this version reads up to {FORMAT}. Upgrade fastcass."
+            f"{record['fastcass']}, and this version reads up to {_NEWEST_FORMAT}. Upgrade "
+            "fastcass."
         )
     try:
         return {

@@ -15,6 +15,8 @@ class Schema:
     types: Mapping[str, str]
     id: str  # A table that is dropped and made again has another.
     comment: str
+    implicit: tuple[str, ...] = ()  # Columns that are given only to those who name them.
+    never_null: tuple[str, ...] = ()  # Columns outside the key that cannot hold a null either.
 
     @property
     def primary_key(self) -> tuple[str, ...]:

@@ -13,11 +13,19 @@ from fastcass.cli._survey import Seen, is_non_frozen
 _MANY_CELLS = 16
 _MANY_ROWS = 100_000  # Fewer are read in a moment, however they are partitioned.
 _SMALL_ROW_BYTES = 256
+_PACKABLE_ROW_BYTES = 2048  # With larger rows, the server's cost is mostly for their bytes.
 _FEW_PARTITIONS = 32
 
 
 def advise(sample: Sequence[Seen], schema: Schema, density: Density, size: Estimate) -> list[str]:
-    return [*_on_columns(sample, schema), *_on_partitions(density, *size)]
+    if schema.implicit:  # It is packed, so the server's cost no longer follows from its samples.
+        return [*_on_python_values(sample)]
+    return [
+        *_on_columns(sample, schema),
+        *_on_python_values(sample),
+        *_on_partitions(density, *size),
+        *_on_packing(*size),
+    ]
 
 
 def _on_columns(sample: Sequence[Seen], schema: Schema) -> Iterator[str]:
@@ -44,6 +52,9 @@ def _on_columns(sample: Sequence[Seen], schema: Schema) -> Iterator[str]:
             "vector or a blob would be one cell. As they are, fastcass.Stack([...]) decodes them "
             "into one matrix."
         )
+
+
+def _on_python_values(sample: Sequence[Seen]) -> Iterator[str]:
     plain = ("blob", "text", "ascii")
     if slow := [s.name for s in sample if not s.is_array and s.spec.type.kind not in plain]:
         yield (
@@ -66,6 +77,15 @@ def _on_partitions(density: Density, rows: int, size: int) -> Iterator[str]:
             "Each small row is a partition of its own, and the server pays for each partition. "
             "With a clustering key and some hundreds of rows in a partition it reads faster. "
             "Failing that, cache= spares it all epochs but the first."
+        )
+
+
+def _on_packing(rows: int, size: int) -> Iterator[str]:
+    if rows >= _MANY_ROWS and size / rows < _PACKABLE_ROW_BYTES:
+        yield (
+            "The server pays for each of these small rows. If training can use a copy that no "
+            "longer changes, a packed one is read many times as fast, from the first epoch on: "
+            'fastcass.write("keyspace.copy", table, packed=True).'
         )
 
 

@@ -11,7 +11,7 @@ from fastcass._decode.arrays import array_format
 from fastcass._decode.forms import form_of
 from fastcass._decode.projection import project
 from fastcass._decode.slabs import NumpySlabs
-from fastcass._pipeline.opening import OpenTable, cluster_of
+from fastcass._pipeline.opening import OpenTable
 from fastcass._spec.columns import Column
 from fastcass._spec.schema import Schema
 from fastcass._spec.table import NullPolicy, TableSpec
@@ -65,7 +65,7 @@ class Recipe(NamedTuple):
 
 
 def take_sample(table: OpenTable) -> list[Seen]:
-    source, names = cluster_of(table), table.projection.names
+    source, names = table.source, table.projection.names
     each = max(min(_MAX_ROWS, _MAX_BYTES // table.profile.density.row_bytes) // _PLACES, 1)
     arcs = (source.info.arc.part(place, _PLACES) for place in range(_PLACES))
     rows = [row for arc in arcs for row in source.first_rows(names, arc, each)]

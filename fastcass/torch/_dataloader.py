@@ -300,8 +300,8 @@ def _sampled_transforms(options: dict[str, Any], collate_fn: Any, batched: bool)
     if others := [name for name in options if name not in _FOR_SAMPLED]:
         raise ConfigError(
             f"{others[0]}= does not apply to a loader of a CassandraDataset, which takes torch's "
-            f"arguments and {', '.join(_FOR_SAMPLED)}. Give settings to the dataset, and shard it "
-            "with a DistributedSampler."
+            f"arguments and {', '.join(_FOR_SAMPLED)}. Give cache= and settings to the dataset, "
+            "and shard it with a DistributedSampler."
         )
     transform, batch_transform = (
         parsing.argument(name, options.get(name), parsing.optional(parsing.function))

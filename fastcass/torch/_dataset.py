@@ -1,5 +1,6 @@
 """The map-style dataset, and its batches under our own `DataLoader`."""
 
+import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from contextvars import ContextVar
@@ -9,7 +10,7 @@ from typing import Any, Unpack
 import torch
 from torch.utils.data import Dataset, Subset, get_worker_info
 
-from fastcass._ops.lookups import KeyedRows
+from fastcass._ops.indexing import open_indexed
 from fastcass._pipeline.transforms import Transforms, chained, samples_of
 from fastcass._plan.order import step_seeds
 from fastcass._spec.cluster import settings_for
@@ -35,14 +36,15 @@ _fetched: ContextVar[tuple[object, dict[int, list[Any]]]] = ContextVar("fetched"
 class CassandraDataset(Closing, Dataset[Any]):
     """The rows of a table by index. A batch of indices is fetched with a few concurrent queries.
 
-    It reads its keys when it is made, and never shards itself: that is its sampler's job. Where
-    all you need is every row in a random order, a scan with `shuffle=True` is several times faster.
+    It reads its keys when it is made, and never shards itself: that is its sampler's job. With
+    `cache`, that same scan stores the rows, and indices are then served from local files.
 
     Args:
         table: What to read.
         keys: The primary key of each index, as a tuple where it is composite. Left out, they are
             those of the table's rows, in the order of `table.read()`.
         transform: A function of one sample, which is shaped like `columns`.
+        cache: A folder for the rows. A dataset that finds them there reads none from the server.
         **settings: Any setting, such as `consistency="LOCAL_QUORUM"`.
 
     Example:
@@ -59,6 +61,7 @@ class CassandraDataset(Closing, Dataset[Any]):
         *,
         keys: Iterable[Any] | None = None,
         transform: Callable[[Any], Any] | None = None,
+        cache: str | os.PathLike[str] | None = None,
         **settings: Unpack[SettingKeywords],
     ) -> None:
         check_keywords(settings, CassandraDataset.__init__)
@@ -66,8 +69,9 @@ class CassandraDataset(Closing, Dataset[Any]):
             "transform", transform, parsing.optional(parsing.function)
         )
         spec = checked_table(table)
+        folder = parsing.argument("cache", cache, parsing.optional(parsing.path))
         self._settings = settings_for(spec.cluster, settings)
-        self._rows = KeyedRows.open(spec, keys, self._settings)
+        self._rows = open_indexed(spec, keys, folder, self._settings)
         self._is_in_worker = False
         self._slabs = PageableSlabs()
 
@@ -100,7 +104,7 @@ class CassandraDataset(Closing, Dataset[Any]):
 
     def close(self) -> None:
         """Release connections and threads. The next look-up connects again."""
-        self._rows.handle.close()
+        self._rows.close()
 
     def _samples(self, indices: Sequence[int]) -> list[Any]:
         if not self._is_in_worker and (worker := get_worker_info()):

@@ -247,3 +247,21 @@ def test_threads_look_up_large_batches_side_by_side(db):
 
         shared.close()  # So that they also connect at once.
         assert all(on_threads(are_right, [0, 50, 100, 150]))
+
+
+def test_rows_that_the_cache_lacks_are_fetched_by_their_keys(db, tmp_path):
+    rows = [(i // 4, f"k{i}", bytes([i % 251]) * 100) for i in range(4000)]
+    name = db.create("a int, b text, v blob, PRIMARY KEY (a, b)", "a, b, v", rows)
+    table, indices = db.table(name, "v"), list(range(3999, 0, -7))
+    expected = CassandraDataset(table).__getitems__(indices)
+    with pytest.warns(UserWarning, match="takes no more rows"):
+        partial = CassandraDataset(table, cache=tmp_path / "part", cache_max_bytes="200KB")
+    assert 0 < sum(map(bool, partial._rows._pieces._mapped.values())) < 8
+    assert partial.__getitems__(indices) == expected
+
+    # A spawned worker maps the pieces later, when another process may have written other rows.
+    stored = pickle.dumps(CassandraDataset(table, cache=tmp_path / "whole"))
+    gone, replaced, other, *_ = (tmp_path / "whole").rglob("*.piece")
+    gone.unlink()
+    replaced.write_bytes(other.read_bytes() * 2)
+    assert pickle.loads(stored).__getitems__(indices) == expected

@@ -78,5 +78,5 @@ def in_memory(table, columns, page_rows=100, **options):
         info = TableInfo(TableName.parse(spec.name), schema, "memory", _RING, arc)
         return MemorySource(table, info, page_rows)
 
-    with mock.patch("fastcass._pipeline.opening.open_cassandra", open_source):
+    with mock.patch("fastcass._pipeline.opening.open_on_cluster", open_source):
         yield fastcass.Table("ks.t", columns, **options)

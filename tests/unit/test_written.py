@@ -79,7 +79,7 @@ def test_other_comments_and_records_of_other_types_are_ignored(comment):
 
 @pytest.mark.parametrize(
     ("comment", "message"),
-    [('{"fastcass": 2}', "Upgrade fastcass"), (SAMPLE.replace("uint8", "huge"), "damaged")],
+    [('{"fastcass": 3}', "Upgrade fastcass"), (SAMPLE.replace("uint8", "huge"), "damaged")],
 )
 def test_a_newer_or_damaged_record_is_refused(comment, message):
     with pytest.raises(SchemaError, match=message):

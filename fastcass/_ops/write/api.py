@@ -1,20 +1,25 @@
-"""`fastcass.write`: its arguments, its result, and what it says after a failure."""
+"""`fastcass.write`: its arguments, its result, and the steps of writing a plain table."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from fastcass._cql.statements import TableName
 from fastcass._ops.count import count
-from fastcass._ops.write.batches import batches_of, is_one_batch, length_of
+from fastcass._ops.write.batches import batches_of, first_batch, is_one_batch, length_of
 from fastcass._ops.write.creation import Creation, already_exists, create
+from fastcass._ops.write.failures import append_to, explain
 from fastcass._ops.write.job import Job
 from fastcass._ops.write.keys import PrimaryKey
+from fastcass._ops.write.packed import write_packed
+from fastcass._ops.write.samples import samples_of_data, samples_of_table
 from fastcass._sources.cassandra.contact import connect
 from fastcass._sources.cassandra.creating import table_exists
 from fastcass._sources.cassandra.writing import WritingClient
+from fastcass._sources.packed.opening import is_packed, ordinal_name
 from fastcass._spec.cluster import ClusterLike, settings_for
 from fastcass._spec.columns import match_name
 from fastcass._spec.recorded import read_comment, spelled_out
@@ -24,6 +29,12 @@ from fastcass._util import parsing
 from fastcass._util.lifetime import Lifetime
 from fastcass._util.progress import progress_bar
 from fastcass.errors import ConfigError, Error, SchemaError
+
+_LIMITS = ("concurrency", "max_rows_per_s", "max_bytes_per_s", "queue_bytes", "request_timeout")
+_NO_UPSERTS = (
+    "The server cannot see the samples inside a pack, so it cannot add or replace one. Write a new "
+    "packed table, or keep the rows in a plain one and write a packed copy of that."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,7 @@ def write(
     key: str | Sequence[str | Sequence[str]] | None = None,
     if_exists: Literal["fail", "upsert"] = "fail",
     replication: int | Mapping[str, Any] | None = None,
+    packed: bool = False,
     cluster: ClusterLike = None,
     **settings: Unpack[SettingKeywords],
 ) -> Written:
@@ -64,13 +76,16 @@ def write(
     Args:
         name: `keyspace.table`, spelled as in CQL.
         data: A dict of arrays, a DataFrame, an Arrow table or record batch, or an iterable of such
-            batches. The first batch decides the types of a new table.
+            batches. The first batch decides the types of a new table. With `packed`, it may also
+            be a `Table`, whose columns are copied as they are stored.
         key: The primary key's columns, as in CQL: the first entry is the partition key. None
             generates `row_block` and `row_number`, which counts the rows of `data` from zero.
         if_exists: `"fail"`, or `"upsert"` to add and replace rows by the keys in `data`.
         replication: Creates the keyspace if it is missing: the number of replicas in each data
             centre, or CQL's replication options.
-        cluster: As for `Table`.
+        packed: Store many samples in each cell. Such a table is read many times as fast, but only
+            by fastcass. It takes no `key`, is never changed, and cannot be read with `where`.
+        cluster: As for `Table`. Left out, a copy of a `Table` is made on that table's cluster.
         settings: As for `Loader`. The default consistency is LOCAL_QUORUM.
 
     Example:
@@ -90,6 +105,14 @@ def write(
     table, wanted = TableName.parse(name), None if key is None else PrimaryKey.parse(key)
     mode = parsing.argument("if_exists", if_exists, parsing.one_of(["fail", "upsert"]))
     options = parsing.argument("replication", replication, parsing.optional(_replication))
+    if parsing.argument("packed", packed, parsing.flag):
+        _refuse_for_packs(wanted, mode)
+        return _write_packed(table, data, options, cluster, settings)
+    if isinstance(data, TableSpec):
+        raise ConfigError(
+            "data is a Table, which can be copied only with packed=True. For a plain copy, pass "
+            "fastcass.Loader(table, 1024), with the table's columns= as a dict."
+        )
     resolved = settings_for(cluster, settings, consistency="LOCAL_QUORUM")
     with stored(table, data, wanted, options, resolved, upsert=mode == "upsert") as (written, job):
         if not (job and written.created):
@@ -102,6 +125,36 @@ def write(
             stacklevel=2,
         )
     return replace(written, repeats=repeats)
+
+
+def _refuse_for_packs(key: PrimaryKey | None, mode: str) -> None:
+    if mode == "upsert":
+        raise ConfigError(f"if_exists='upsert' does not go with packed=True. {_NO_UPSERTS}")
+    if key:
+        raise ConfigError(
+            "key= does not go with packed=True: the key of a packed sample is its number. Leave "
+            "key= out. Those columns are then stored like any other."
+        )
+
+
+def _write_packed(
+    table: TableName,
+    data: Any,
+    replication: Mapping[str, str] | None,
+    cluster: ClusterLike,
+    keywords: Mapping[str, object],
+) -> Written:
+    if isinstance(data, TableSpec):
+        # Where the copy has a cluster of its own, hosts and logins are meant for that one alone.
+        shared = {k: v for k, v in keywords.items() if cluster is None or k in _LIMITS}
+        open_samples = partial(samples_of_table, data, settings_for(data.cluster, shared))
+        cluster = data.cluster if cluster is None else cluster
+    else:
+        open_samples = partial(samples_of_data, data)
+    settings = settings_for(cluster, keywords, consistency="LOCAL_QUORUM")
+    manifest = write_packed(table, open_samples, replication, settings)
+    rows = sum(stripe.samples for stripe in manifest.stripes)
+    return Written(str(table), rows, (ordinal_name(manifest),), created=True, repeats=0)
 
 
 @contextmanager
@@ -123,9 +176,7 @@ def stored(
             raise already_exists(table)
         creation = job = None
         try:
-            batch = next(batches, None)
-            while batch and not length_of(batch) and (following := next(batches, None)):
-                batch = following  # An empty list does not show its type.
+            batch = first_batch(batches)
             if not exists:
                 if batch is None:
                     raise ConfigError("data has no batches, so the table's columns are unknown.")
@@ -145,7 +196,7 @@ def stored(
                 with suppress(Error):  # Good rows that are on their way may as well arrive.
                     job.drain()
             lifetime.close()  # So that the counts in the message are final.
-            _explain(error, table, creation, job)
+            explain(error, table, creation, job)
             raise
         rows, names = job.rows if job else 0, client.schema.primary_key
         yield Written(str(table), rows, names, creation is not None, None), job
@@ -154,6 +205,8 @@ def stored(
 def _check_table(client: WritingClient, key: PrimaryKey | None, creation: Creation | None) -> None:
     """Raise if the table has another key, and warn if the server has dropped its comment."""
     schema, table = client.schema, client.table
+    if is_packed(schema):
+        raise SchemaError(f"{table} is packed, so it takes no upserts. {_NO_UPSERTS}")
     own = PrimaryKey(schema.partition_key, schema.clustering_key)
     if key and own != tuple(
         tuple(match_name(name, schema.columns, table) for name in part) for part in key
@@ -174,44 +227,11 @@ def _count_repeats(written: Written, settings: Settings) -> int:
     try:
         held = count(TableSpec(written.table), settings, expected=written.rows)
     except BaseException as error:
-        _append(error, f"All {written.rows:,} rows were written. Only the count of repeats failed.")
+        append_to(
+            error, f"All {written.rows:,} rows were written. Only the count of repeats failed."
+        )
         raise
     return max(written.rows - held, 0)
-
-
-def _explain(
-    error: BaseException, table: TableName, creation: Creation | None, job: Job | None
-) -> None:
-    """Add to `error` how far the write has come, and how to go on."""
-    rows, done, complete = (
-        (job.rows, job.outflow.stored, job.outflow.complete) if job else (0, 0, 0)
-    )
-    if not creation and not rows:
-        return
-    if creation and creation.generates_keys:
-        remedy = (
-            f"Its keys are generated, so start over: run `DROP TABLE {table}`, or choose another "
-            "name, and write all of the data again."
-        )
-    else:
-        remedy = (
-            f"To go on, write again with if_exists='upsert', from row {complete:,} (counting from "
-            "0) or any earlier one: writing a row twice does no harm."
-        )
-    amount = f"{done:,} rows were written to {table}"
-    if rows and not done:
-        amount = f"No row was confirmed, but some may be in {table}"
-    elif complete < rows:
-        amount = f"At least {amount}, with no gap in the first {complete:,}"
-    _append(error, f"{amount}. {remedy}")
-
-
-def _append(error: BaseException, text: str) -> None:
-    """Add `text` to the message of a fastcass error, or as a note to any other error."""
-    if isinstance(error, Error):
-        error.args = (f"{error} {text}",)
-    else:
-        error.add_note(text)
 
 
 def _replication(value: object) -> dict[str, str]:

@@ -29,6 +29,23 @@ def batches_of(data: Any) -> Iterator[Batch]:
     return map(_batch, data)
 
 
+def first_batch(batches: Iterator[Batch]) -> Batch | None:
+    """Take the first batch with rows, or else the last. An empty list does not show its type."""
+    batch = next(batches, None)
+    while batch and not length_of(batch) and (following := next(batches, None)):
+        batch = following
+    return batch
+
+
+def check_columns(batch: Batch, first: Mapping[str, object], row: int) -> None:
+    """Raise unless the batch that starts at `row` has the columns of the first."""
+    if batch.keys() != first.keys():
+        raise DataError(
+            f"The batch that starts at row {row:,} has the columns {list(batch)}, and the first "
+            f"had {list(first)}. Give every batch the same columns."
+        )
+
+
 def length_of(batch: Batch) -> int:
     return next(iter(batch.values())).length
 

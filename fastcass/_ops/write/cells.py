@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from itertools import compress, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.serializers import serializer
 from fastcass._cql.types import CqlType
+from fastcass._cql.writes import NULL
 from fastcass._decode.forms import UUIDS, Form, form_of
 from fastcass._ops.write.casts import cast
 from fastcass._ops.write.objects import marking_nulls, to_numbers, to_objects
 from fastcass._ops.write.series import Array, Numbers, Piece, UnfitError, spread
+from fastcass._sources.packed.cells import VARYING, ColumnData
 from fastcass._spec.columns import Column
 
 _SMALL_CELL_BYTES = 256  # Up to here, a copy costs less than a view.
@@ -53,6 +55,20 @@ class EncodedCells(NamedTuple):
 
 def encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells:
     """Encode the rows of `piece` for the column `target`. A null row becomes the cell `null`."""
+    cells = _encode(piece, target, null)
+    return cells if isinstance(cells, EncodedCells) else fixed_cells(cells)
+
+
+def encode_column(piece: Piece, target: TableColumn) -> ColumnData:
+    """Encode the rows of `piece` as one column of a pack. For arrays, it makes no object a row."""
+    cells = _encode(piece, target, NULL)
+    if isinstance(cells, EncodedCells):
+        return VARYING, b"".join(chain.from_iterable(zip(*cells.parts, strict=True)))
+    return cells.itemsize * math.prod(cells.shape[1:]), _bytes_of(cells).data
+
+
+def _encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells | Array:
+    """Where no row is null and all have one size, it returns an array with a cell's bytes a row."""
     kind, stored = target.type.kind, target.column
     piece = marking_nulls(piece, nan_is_null=kind not in ("float", "double"))
     form = form_of(ColumnSpec(stored.name, target.type), None)
@@ -65,10 +81,13 @@ def encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells:
             return _objects(piece, target, null)
         piece = numbers
     cells = _blobs(piece, stored) if form is None else _numbers(piece, form, target)
-    return _with_nulls(cells, piece.valid, null)
+    if piece.valid is None:
+        return cells
+    whole = cells if isinstance(cells, EncodedCells) else fixed_cells(cells)
+    return _with_nulls(whole, piece.valid, null)
 
 
-def packed(values: Array) -> EncodedCells:
+def fixed_cells(values: Array) -> EncodedCells:
     """Return a cell for each row of `values`, which holds that row's raw bytes."""
     count, width = len(values), values.itemsize * math.prod(values.shape[1:])
     head, data = width.to_bytes(4), _bytes_of(values)
@@ -81,7 +100,7 @@ def packed(values: Array) -> EncodedCells:
     return EncodedCells(_rows_as_bytes(cells), None, 4 + width)
 
 
-def _numbers(numbers: Numbers, form: Form, target: TableColumn) -> EncodedCells:
+def _numbers(numbers: Numbers, form: Form, target: TableColumn) -> EncodedCells | Array:
     kind, values, lengths = target.type.kind, numbers.values, numbers.lengths
     if kind in UUIDS and numbers.dtype != "uint8" and values.size:
         raise UnfitError(f"it is {numbers.dtype}. Give UUIDs, or 16 uint8 for each row")
@@ -102,7 +121,7 @@ def _numbers(numbers: Numbers, form: Form, target: TableColumn) -> EncodedCells:
             raise UnfitError(
                 f"a row has {found[found != size][0]} value(s), and {target.type} holds {size}"
             )
-        return packed(values.astype(big_endian).reshape(len(found), size))
+        return values.astype(big_endian).reshape(len(found), size)
     if lengths is None and values.ndim == 1 and len(values):
         raise UnfitError(f"a row is a single number, and the table holds {target.type}")
     elements = np.empty(values.size, [("length", ">i4"), ("value", big_endian)])
@@ -113,7 +132,7 @@ def _numbers(numbers: Numbers, form: Form, target: TableColumn) -> EncodedCells:
     return EncodedCells(_rows_as_bytes(heads), _cut(elements, sizes), sizes + 8)
 
 
-def _blobs(numbers: Numbers, stored: Column) -> EncodedCells:
+def _blobs(numbers: Numbers, stored: Column) -> EncodedCells | Array:
     values, lengths = numbers.values, numbers.lengths
     if not stored.dtype and lengths is None and values.ndim == 1 and len(values):
         raise UnfitError("a row is a single number, and the table holds a blob")
@@ -121,7 +140,7 @@ def _blobs(numbers: Numbers, stored: Column) -> EncodedCells:
     if stored.dtype and len(values if lengths is None else lengths):
         _check_shape(values.shape[1:], lengths, stored)
     if lengths is None:
-        return packed(values)
+        return values
     sizes = lengths * (values.itemsize * math.prod(values.shape[1:]))
     return EncodedCells(_heads(sizes), _cut(values, sizes), sizes + 4)
 

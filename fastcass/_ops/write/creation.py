@@ -68,8 +68,8 @@ def create(
     return None
 
 
-def already_exists(table: TableName) -> SchemaError:
+def already_exists(table: TableName, *, can_upsert: bool = True) -> SchemaError:
+    upsert = ", or pass if_exists='upsert' to add and replace rows by their keys" * can_upsert
     return SchemaError(
-        f"{table} exists, and fastcass never drops a table. Choose another name, or pass "
-        "if_exists='upsert' to add and replace rows by their keys."
+        f"{table} exists, and fastcass never drops a table. Choose another name{upsert}."
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcass._cql import statements, wire, writes
 from fastcass._cql.frames import MAX_FRAME_BYTES
-from fastcass._ops.write.batches import Batch, blaming, length_of
+from fastcass._ops.write.batches import Batch, blaming, check_columns, length_of
 from fastcass._ops.write.bursts import bursts_of
 from fastcass._ops.write.cells import EncodedCells, TableColumn, encode
 from fastcass._ops.write.creation import Creation
@@ -67,11 +67,7 @@ class Job:
 
     def add(self, given: Batch, on_progress: Callable[[int], None]) -> None:
         """Queue a batch. When this returns, the user's arrays are no longer needed."""
-        if given.keys() != self._names.keys():
-            raise DataError(
-                f"The batch that starts at row {self.rows:,} has the columns {list(given)}, and "
-                f"the first had {list(self._names)}. Give every batch the same columns."
-            )
+        check_columns(given, self._names, self.rows)
         batch = {self._names[name]: series for name, series in given.items()}
         if not self._numbering and given is not self._checked:
             check_keys(batch, self.key, self._targets, self.rows)

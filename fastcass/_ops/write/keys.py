@@ -12,7 +12,7 @@ from fastcass._cql.values import decode_value
 from fastcass._cql.wire import Reader
 from fastcass._cql.writes import NULL
 from fastcass._ops.write.batches import Batch, blaming, length_of
-from fastcass._ops.write.cells import EncodedCells, TableColumn, encode, packed
+from fastcass._ops.write.cells import EncodedCells, TableColumn, encode, fixed_cells
 from fastcass._ops.write.series import Array, UnfitError, chunks, spread
 from fastcass.errors import ConfigError, DataError
 
@@ -78,7 +78,7 @@ class Numbering:
             start = stop
         rows = np.arange(self._next_row, self._next_row + len(sizes)).astype(">i8")
         self._next_row += len(sizes)
-        return {BLOCK: packed(blocks), ROW: packed(rows)}
+        return {BLOCK: fixed_cells(blocks), ROW: fixed_cells(rows)}
 
 
 def joined(columns: Sequence[EncodedCells]) -> list[bytes]:

@@ -58,6 +58,20 @@ class CachedSource:
         in_order = options._replace(in_order=True, first_page_rows=sys.maxsize)
         return self._pages(self.generation, slices, in_order)
 
+    def pages_of_pieces(
+        self, slices: Slices, options: ScanOptions
+    ) -> Generator[tuple[str, Page], None, None]:
+        """As `pages`, but each comes with the name of its piece, and a piece counts as a slice.
+
+        The slices must have one region, as those of hash sharding do.
+        """
+        names = (piece.name for piece in _pieces_of(slices()))
+        name = next(names, "")
+        with closing(self.pages(lambda: (p.rows for p in _pieces_of(slices())), options)) as pages:
+            for page in pages:
+                yield name, page
+                name = next(names, "") if page.ends_slice else name
+
     def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
         return self.inner.find_key(tokens, name, cell)
 

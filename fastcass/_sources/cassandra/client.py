@@ -43,6 +43,7 @@ class Query(NamedTuple):
     values: tuple[bytes, ...]
     tokens: TokenRange
     replicas: frozenset[Host]
+    consistency: str | None = None  # Left out, it is that of the settings.
 
 
 class Client:
@@ -50,6 +51,7 @@ class Client:
         self.table = contact.table
         self.schema = schema
         self.settings = contact.nodes.settings
+        self.buffers = contact.nodes.buffers
         self._contact = contact
         self._roster = Roster(contact, topology)
         self._statements: dict[str, Statement] = {}  # By their text.
@@ -69,6 +71,10 @@ class Client:
     @property
     def topology(self) -> Topology:
         return self._roster.topology
+
+    def stop_sampling(self) -> None:
+        """Read no column that a query has not selected, not even to learn its size."""
+        self._limit.stop_sampling()
 
     def queries(
         self, statement: Statement, params: tuple[bytes, ...], ranges: Iterable[TokenRange]
@@ -227,6 +233,7 @@ class Client:
             query.values,
             page_rows,
             paging_state,
+            consistency=query.consistency,
             max_bytes=pace.page.max_bytes(page_rows) if pace else MAX_FRAME_BYTES,
             before_preparing=self._refuse_another_table,
         )

@@ -33,10 +33,10 @@ class Nodes:
         self.settings = settings
         self.access = Access.of(settings)
         self.made: list[Node] = []
-        self._buffers = Pool(keep_bytes=settings.queue_bytes)
+        self.buffers = Pool(keep_bytes=settings.queue_bytes)
 
     def make(self, endpoint: Endpoint, host_id: bytes | None = None) -> Node:
-        self.made.append(Node(endpoint, host_id, self.access, self.settings, self._buffers))
+        self.made.append(Node(endpoint, host_id, self.access, self.settings, self.buffers))
         return self.made[-1]
 
     def close(self) -> None:

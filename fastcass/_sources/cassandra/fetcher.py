@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from fastcass._cql import wire
-from fastcass._cql.page import Page
 from fastcass._cql.statements import quote, select
 from fastcass._plan.ring import TokenRange
+from fastcass._sources.base import Found, RowKey
 from fastcass._sources.cassandra.catalog import Host
 from fastcass._sources.cassandra.client import Client, Query
 from fastcass._sources.cassandra.key_list import routing_key
@@ -20,9 +20,6 @@ from fastcass._sources.cassandra.node import Statement
 from fastcass._sources.cassandra.pacing import Pace
 from fastcass._sources.cassandra.refusals import lists_too_many_keys
 from fastcass.errors import ClusterError
-
-RowKey = tuple[bytes, ...]  # The cells of a primary key.
-Found = tuple[RowKey, Page]  # A page, and all but the last column of its rows' keys.
 
 _MAX_KEYS, _REPLY_BYTES = 64, 1 << 20
 _QUERIES_FOR_EACH_PAGE = 4  # A look-up is far less work than a scan's page.

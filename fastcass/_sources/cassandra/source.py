@@ -6,12 +6,10 @@ package, apart from building queries, runs on the engine's thread.
 
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial, reduce
 
 from fastcass._cql.page import Origin, Page, Row
-from fastcass._cql.statements import TableName
 from fastcass._plan.epoch import Slice
 from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.runs import extent_of
@@ -20,16 +18,14 @@ from fastcass._plan.sizing import Density, slice_count
 from fastcass._sources import base
 from fastcass._sources.base import Names, ScanOptions
 from fastcass._sources.cassandra.client import Client
-from fastcass._sources.cassandra.contact import connect
 from fastcass._sources.cassandra.engine import Engine
 from fastcass._sources.cassandra.estimate import Estimator
-from fastcass._sources.cassandra.fetcher import Found, KeyFetcher, RowKey
+from fastcass._sources.cassandra.fetcher import KeyFetcher
 from fastcass._sources.cassandra.pacing import Pace
 from fastcass._sources.cassandra.probe import probe, probe_keys
 from fastcass._sources.cassandra.queries import UNBOUNDED, QueryBuilder, Statements
 from fastcass._sources.cassandra.scan import PageRequest, Scan
 from fastcass._sources.profile import TableProfile
-from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec
 from fastcass._util.lifetime import Lifetime
 from fastcass.errors import Error
@@ -37,20 +33,18 @@ from fastcass.errors import Error
 _MIN_SEARCH_SLICES = 4
 
 
-def open_cassandra(
-    table: TableSpec, sharding: Sharding, settings: Settings, lifetime: Lifetime
+def open_plain(
+    table: TableSpec,
+    sharding: Sharding,
+    whole: base.TableInfo,
+    engine: Engine,
+    client: Client,
+    lifetime: Lifetime,
 ) -> "CassandraSource":
-    """Connect, and learn the table's schema and the ring. It reads no rows."""
-    engine, contact = connect(TableName.parse(table.name), settings, lifetime)
-    client = engine.run(Client.open(contact))
+    """Have the server check what `table` asks for. `whole` describes all of its rows."""
     builder = engine.run(QueryBuilder.open(client, table, sharding))
-    ring = Arc((client.topology.partitioner.ring,))
-    info = base.TableInfo(
-        name=client.table,
-        schema=client.schema,
-        cluster_name=client.topology.cluster_name,
-        ring=ring,
-        arc=reduce(lambda arc, split: split.of(arc), table._splits, ring),
+    info = whole._replace(
+        arc=reduce(lambda arc, split: split.of(arc), table._splits, whole.ring),
         params=builder.params,
         bounds=builder.bounds,
     )
@@ -58,7 +52,7 @@ def open_cassandra(
 
 
 class CassandraSource:
-    """The `TableSource` of a live cluster. It can also look rows up by their keys."""
+    """The `TableSource` of a plain table on a live cluster."""
 
     def __init__(
         self,
@@ -88,7 +82,6 @@ class CassandraSource:
         return self.engine.run(self._first_value(name, density, skip_nulls))
 
     def first_rows(self, names: Names, arc: Arc, count: int) -> list[Row]:
-        """Return the first `count` rows in `arc` that the table's filter lets through."""
         queries = self.engine.run(self._builder.over(names, arc.ranges))
         return self.engine.run(self.client.first_rows(queries, count))
 
@@ -111,9 +104,9 @@ class CassandraSource:
     ) -> Generator[Page, None, None]:
         return Scan(self.engine, self.client, self.pace, requests, options).pages(self._lifetime)
 
-    def start_lookup(self, names: Names, keys: Sequence[RowKey]) -> Future[list[Found]]:
-        """Begin to fetch the rows with these primary keys. Wait for them with `engine.wait`."""
-        return self.engine.submit(self._fetcher.fetch(names, keys))
+    def start_lookup(self, names: Names, keys: Sequence[base.RowKey]) -> base.Lookup:
+        found = self.engine.submit(self._fetcher.fetch(names, keys))
+        return base.Lookup(partial(self.engine.wait, found), found.cancel)
 
     def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
         names = (*self.info.schema.primary_key, name)

@@ -162,7 +162,7 @@ def test_half_floats_round_as_torch_does(target, most):
 
 
 def test_a_slab_that_is_too_small_is_refused_untouched():
-    decoder = Decoder([Field(0, "packed", "int32", "int32", 1, None)], [4])
+    decoder = Decoder([Field(0, "dense", "int32", "int32", 1, None)], [4])
     rows, slab = index([(cell(b"1234") * 3, 3)], 1), np.zeros(11, "uint8")
     for offsets in [(0,), (-4,), (12,), ()]:
         with pytest.raises(ValueError, match="do not fit"):
@@ -175,7 +175,7 @@ def test_a_slab_that_is_too_small_is_refused_untouched():
 def test_other_threads_run_during_decoding():
     count = 4_000_000
     rows = index([(cell(b"\0\0\0\1") * count, count)], 1)
-    decoder = Decoder([Field(0, "packed", "int32", "int64", 1, None)], [8])
+    decoder = Decoder([Field(0, "dense", "int32", "int64", 1, None)], [8])
     slab = np.zeros(count, "int64")
     seen_half_done = False
     for _ in range(50):

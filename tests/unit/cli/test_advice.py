@@ -27,7 +27,22 @@ LIST = [Seen(ColumnSpec("x", CqlType("list", (FLOAT,))), Column("x"), [(128).to_
     ],
 )
 def test_only_a_slow_layout_gets_advice(sample, density, hint):
-    schema = SimpleNamespace(primary_key=("id",), types={"x": "frozen<list<float>>"})
+    schema = SimpleNamespace(primary_key=("id",), implicit=(), types={"x": "frozen<list<float>>"})
     rows = density.partitions * density.rows_per_partition
     advice = advise(sample, schema, density, Estimate(rows, rows * density.row_bytes))
-    assert [hint in each for each in advice] == ([True] if hint else [])
+    assert [hint in each for each in advice if "packed" not in each] == ([True] if hint else [])
+
+
+@pytest.mark.parametrize(
+    ("rows", "row_bytes", "implicit", "pays"),
+    [
+        (10**6, 64, (), True),
+        (1000, 64, (), False),
+        (10**6, 4096, (), False),
+        (10**6, 64, "n", False),
+    ],
+)
+def test_packing_is_suggested_where_it_would_pay(rows, row_bytes, implicit, pays):
+    schema = SimpleNamespace(primary_key=("id",), implicit=implicit)
+    advice = advise([], schema, Density(1000, 1000, row_bytes), Estimate(rows, rows * row_bytes))
+    assert any("packed=True" in each for each in advice) == pays

@@ -14,9 +14,9 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a C
 
 
 def test_tensors_share_the_slab_and_a_kept_one_holds_it(ids):
-    loader = DataLoader(ids, batch_size=10, num_workers=2)
+    loader = DataLoader(ids, batch_size=10, num_workers=2, queue_bytes="16KiB")
     assert isinstance(loader, torch.utils.data.DataLoader)
-    assert len({batch.data_ptr() for batch in loader}) <= 3
+    assert len({batch.data_ptr() for batch in loader}) <= 12
     assert torch.cat([batch[:1] for batch in loader]).tolist() == ALL[::10]
 
 
