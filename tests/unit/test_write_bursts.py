@@ -7,7 +7,7 @@ import pytest
 from fastcass._ops.write.bursts import bursts_of
 from fastcass._spec.settings import Settings
 
-ONE_NODE = SimpleNamespace(replicas=[frozenset()])
+ONE_NODE = SimpleNamespace(placement=SimpleNamespace(everywhere=frozenset()))
 
 
 @pytest.mark.parametrize(

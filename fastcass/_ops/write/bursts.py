@@ -27,8 +27,8 @@ def bursts_of(
     for key, row in zip(keys, rows, strict=True):
         partitions[key].append(row)
     routes: dict[frozenset[Host], list[list[bytes]]] = defaultdict(list)
-    if all(holders == topology.replicas[0] for holders in topology.replicas):
-        routes[topology.replicas[0]] = list(partitions.values())
+    if (everywhere := topology.placement.everywhere) is not None:
+        routes[everywhere] = list(partitions.values())
     else:
         token_of, replicas_of = topology.partitioner.token_of, topology.replicas_of
         for key, members in partitions.items():

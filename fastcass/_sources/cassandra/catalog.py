@@ -1,20 +1,22 @@
 """What a node knows of the ring and of one table, read from its system tables as plain data."""
 
+import asyncio
 import uuid
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from cassandra.metadata import ReplicationStrategy
-
+from fastcass._cql.cells import member_cells
 from fastcass._cql.messages import ErrorCode, ServerError
 from fastcass._cql.statements import TableName
+from fastcass._cql.types import CqlType
 from fastcass._cql.values import decode_value
 from fastcass._cql.wire import malformed
 from fastcass._plan.partitioners import PARTITIONERS, Partitioner
 from fastcass._plan.ring import TokenRange
 from fastcass._sources.cassandra.node import Node, Statement
+from fastcass._sources.cassandra.placement import Placement, Strategy
 from fastcass._sources.cassandra.retry import FAILURES
 from fastcass._spec.schema import Schema
 from fastcass._util.parsing import Address
@@ -26,6 +28,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_PAGES = 2000
+_ROWS_IN_TURN = 64  # The row of a peer can hold hundreds of tokens.
 
 
 class Host(NamedTuple):
@@ -33,19 +36,6 @@ class Host(NamedTuple):
     address: Address  # The address that the host announces.
     datacenter: str
     rack: str
-
-
-class _Owner:
-    """A host as the driver's replication strategies read it.
-
-    They compare and hash it many times for each token, which is far quicker by identity.
-    """
-
-    __slots__ = ("datacenter", "if_nearby", "rack")
-
-    def __init__(self, host: Host, local_dc: str) -> None:
-        self.datacenter, self.rack = host.datacenter, host.rack
-        self.if_nearby = frozenset([host] if host.datacenter == local_dc else [])
 
 
 @dataclass(frozen=True)
@@ -56,21 +46,21 @@ class Topology:
     partitioner: Partitioner
     is_scylla: bool
     hosts: tuple[Host, ...]
-    borders: tuple[int, ...]  # Ascending. `replicas[i]` hold the tokens up to `borders[i]`.
-    replicas: tuple[frozenset[Host], ...]
-    basis: int = 0  # A hash of all that `replicas` follows from.
+    placement: Placement[Host]
+    basis: int = 0  # A hash of all that `placement` follows from.
 
     def replicas_of(self, token: int) -> frozenset[Host]:
-        return self.replicas[bisect_left(self.borders, token)]
+        return self.placement.replicas(bisect_left(self.placement.tokens, token))
 
     def route(self, tokens: TokenRange) -> Iterator[tuple[TokenRange, frozenset[Host]]]:
         """Cut `tokens` into as few pieces as leave each a choice of nodes that hold all of it."""
         start, end = tokens
-        index = bisect_left(self.borders, start + 1)
-        holders = self.replicas[index]
-        while (border := self.borders[index]) < end:
+        borders, replicas = self.placement.tokens, self.placement.replicas
+        index = bisect_left(borders, start + 1)
+        holders = replicas(index)
+        while index < len(borders) and (border := borders[index]) < end:
             index += 1
-            following = self.replicas[index]
+            following = replicas(index)
             shared = holders & following
             if len(shared) >= 2 or holders == following:
                 holders = shared
@@ -175,7 +165,7 @@ async def read_host_id(node: Node) -> uuid.UUID:
 async def read_topology(
     node: Node, keyspace: str, local_dc: str | None, known: Topology | None = None
 ) -> Topology:
-    """Read the ring. Returns `known` if it is unchanged, as placing replicas can take seconds."""
+    """Read the ring. Returns `known` if it is unchanged, with the replicas that it has found."""
     local = await _read_local(node)
     partitioner = PARTITIONERS.get(local["partitioner"].rpartition(".")[2])
     if partitioner is None:
@@ -198,34 +188,28 @@ async def read_topology(
         hint = suggest(local_dc, {host.datacenter for host in members})
         raise ConfigError(f"local_dc={local_dc!r} is no data centre of this cluster. {hint}")
     replication = dict((await _read_keyspace(node, keyspace))["replication"])
-    ring = frozenset((host, frozenset(texts or ())) for host, texts in members.items())
-    basis = hash((ring, frozenset(replication.items()), local_dc))
+    ring = [
+        (host, hash(frozenset(texts or ()))) async for host, texts in _in_turns(members.items())
+    ]
+    basis = hash((frozenset(ring), frozenset(replication.items()), local_dc))
     if known and known.basis == basis:
         return known
-    borders, replicas = _place_replicas(members, partitioner, replication, local_dc)
+    strategy = Strategy.of(replication, local_dc)
+    owners: dict[int, int] = {}
+    async for number, (host, texts) in _in_turns(enumerate(members.items())):
+        if strategy.walks_over(host):
+            owners |= dict.fromkeys(map(partitioner.parse, texts or ()), number)
+    placement = Placement(strategy, list(members), owners)
     name, is_scylla = local.get("cluster_name", ""), "supported_features" in local
-    return Topology(name, partitioner, is_scylla, nearby, borders, replicas, basis)
+    return Topology(name, partitioner, is_scylla, nearby, placement, basis)
 
 
-def _place_replicas(
-    members: Mapping[Host, list[str] | None],
-    partitioner: Partitioner,
-    replication: Mapping[str, str],
-    local_dc: str,
-) -> tuple[tuple[int, ...], tuple[frozenset[Host], ...]]:
-    """The `borders` and `replicas` of a `Topology`."""
-    owners: dict[int, _Owner] = {}
-    for host, texts in members.items():
-        owners |= dict.fromkeys(map(partitioner.parse, texts or ()), _Owner(host, local_dc))
-    tokens, options = sorted(owners), dict(replication)
-    strategy = ReplicationStrategy.create(options.pop("class"), options)
-    holders = strategy.make_token_replica_map(owners, tokens) if strategy else {}
-    nobody = frozenset[Host]()
-    replicas = [
-        nobody.union(*[owner.if_nearby for owner in holders.pop(token, ())]) for token in tokens
-    ]
-    wrapping = replicas[0] if replicas else nobody
-    return (*tokens, partitioner.ring.end), (*replicas, wrapping)
+async def _in_turns(rows: Iterable[T]) -> AsyncIterator[T]:
+    """Yield `rows`, and let the engine's other tasks run now and then."""
+    for count, row in enumerate(rows, start=1):
+        yield row
+        if count % _ROWS_IN_TURN == 0:
+            await asyncio.sleep(0)
 
 
 async def _read_local(node: Node) -> SystemRow:
@@ -297,23 +281,22 @@ async def _select(node: Node, text: str, *names: str) -> list[SystemRow]:
 
 
 async def _execute(node: Node, statement: Statement, *names: str) -> list[SystemRow]:
-    # The driver would sort a set, such as a node's tokens, one element at a time.
-    columns = [
-        (name, replace(kind, kind="list") if kind.kind == "set" else kind)
-        for name, kind in statement.prepared.columns
-    ]
+    columns = statement.prepared.columns
     values = [name.encode() for name in names]
     rows: list[SystemRow] = []
     paging_state = None
     for _ in range(_MAX_PAGES):
         page = await node.read_system_page(statement, values, paging_state)
-        rows += (
-            {
-                name: decode_value(kind, cell)
-                for (name, kind), cell in zip(columns, row, strict=True)
-            }
-            for row in page.cells()
-        )
+        async for row in _in_turns(page.cells()):
+            cells = zip(columns, row, strict=True)
+            rows.append({name: _decode(kind, cell) for (name, kind), cell in cells})
         if (paging_state := page.paging_state) is None:
             return rows
     raise malformed("a system table has no end")
+
+
+def _decode(kind: CqlType, cell: bytes | None) -> Any:
+    """Decode a cell. A set of text, such as a node's tokens, skips the driver's slow codec."""
+    if cell and kind.kind == "set" and kind.members[0].kind == "text":
+        return [(member or b"").decode() for member in member_cells(kind, cell)]
+    return decode_value(kind, cell)

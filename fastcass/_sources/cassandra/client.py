@@ -123,7 +123,8 @@ class Client:
     async def table_is_unchanged(self) -> bool:
         """Return whether the table still has the id and the comment that `schema` has."""
         # These nodes have served the probe, so asking them opens no further connections.
-        roster, replicas = self._roster, self.topology.replicas[0]
+        roster = self._roster
+        replicas = self.topology.replicas_of(self.topology.partitioner.ring.start)
 
         def read(node: Node, is_second: bool) -> Awaitable[tuple[str, str]]:
             return catalog.read_id_and_comment(node, self.table)
