@@ -21,6 +21,7 @@ _FIRST_ROWS, _MAX_ROWS = 1024, 1 << 17
 _PAGE_SECONDS = 1.0  # The server time to aim for in a page, far below its timeout of 10 s.
 
 _AT_EACH_NODE, _MAX_AT_NODES, _MAX_IN_FLIGHT = 4, 32, 64
+_UNEVENNESS = 1.5  # How far one node may be above the pages that each is meant to have.
 
 _PACED_PAGE_SECONDS = 0.05  # Under a rate cap, a page holds what the cap allows in this time.
 
@@ -104,9 +105,26 @@ class Concurrency:
     def limit(self) -> int:
         if self._fixed:
             return self._fixed
-        on_wire = self._seconds / self._server_seconds - 1 if self._server_seconds else 0
-        wanted = self._at_nodes * (1 + 2 * on_wire)
+        wanted = self._at_nodes * self._wire_factor
         return max(1, round(min(wanted, _MAX_IN_FLIGHT, self._tolerated)))
+
+    @property
+    def share(self) -> int:
+        """The most pages in flight for one node. A fixed limit is not divided among the nodes.
+
+        It is 6 for a nearby cluster, grows with the pages on the wire, and halves with the limit.
+        """
+        if self._fixed:
+            return self._fixed
+        wanted = min(self._at_nodes * self._wire_factor, _MAX_IN_FLIGHT)
+        eased = min(self._tolerated / wanted, 1)
+        return max(1, round(_UNEVENNESS * _AT_EACH_NODE * self._wire_factor * eased))
+
+    @property
+    def _wire_factor(self) -> float:
+        """The pages in flight for each one that a node is working on."""
+        on_wire = self._seconds / self._server_seconds - 1 if self._server_seconds else 0
+        return 1 + 2 * on_wire
 
     def observe(self, seconds: float, server_seconds: float) -> None:
         self._seconds = 0.9 * self._seconds + seconds

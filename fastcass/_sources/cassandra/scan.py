@@ -2,21 +2,30 @@
 
 `pages`, and the helpers that it calls directly, run on the consumer's thread. The rest runs on the
 engine's. The two share the outbox and two counters of bytes, each written by only one thread.
+
+Neighbours on the ring have the same replicas. While those have their share of the pages in flight,
+the scan looks further ahead in the plan for queries of other nodes. Such pages take only the room
+that is left once the busy replicas' pages are counted, and wait in the queue for their turn. So in
+order, a stretch of the ring that is far larger than the queue is read no faster than its replicas
+can send it.
 """
 
 import asyncio
 import queue
 import sys
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from itertools import count
+from typing import ClassVar, Self
 
 from fastcass._cql.page import EMPTY_PAGE, Origin, Page
 from fastcass._sources.base import ScanOptions
+from fastcass._sources.cassandra.backlog import Backlog, Turn
+from fastcass._sources.cassandra.catalog import Host
 from fastcass._sources.cassandra.client import Client, Query
 from fastcass._sources.cassandra.engine import FORKED, Engine
 from fastcass._sources.cassandra.pacing import Pace
@@ -24,6 +33,12 @@ from fastcass._util.lifetime import CLOSED, Lifetime
 from fastcass.errors import StoppedError
 
 _GROWTH = 4  # Pages grow by this factor: a jump to full size would keep the loop waiting.
+
+_QUERY_BYTES = 1024  # What a query that waits counts for in the queue.
+# One query may wait for each so many bytes of the queue. In order, that reaches two queues ahead
+# with slices of 4 MiB. A page from further on would hold its room for too long.
+_IN_ORDER_SPACING, _UNORDERED_SPACING = 2 << 20, 32 * _QUERY_BYTES
+_QUERIES_IN_TURN = 256  # The most to look at in search of one, before the engine does other work.
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,13 @@ class PageRequest:
     origin: Origin
     ends_slice: bool  # Whether the query is the last of its slice.
     max_rows: int = sys.maxsize  # Each later page may hold `_GROWTH` times as many.
+    # False sends it however busy its replicas are, so that it is never made long before it is sent.
+    may_wait: ClassVar[bool] = True
+
+    @property
+    def waits_for(self) -> frozenset[Host]:
+        """The nodes of which one must be below its share. With none, it can be sent at once."""
+        return self.query.replicas if self.query and self.may_wait else frozenset()
 
     def following(self, paging_state: bytes) -> Self:
         origin = self.origin._replace(paging_state=paging_state)
@@ -44,6 +66,7 @@ class PageRequest:
 class _RunningQuery:
     """A query in progress. Its pages wait here until all earlier queries are done."""
 
+    place: int  # In the plan.
     next_request: PageRequest | None
     fetching: asyncio.Task[None] | None = None
     arrived: list[Page | Exception] = field(default_factory=list)
@@ -66,8 +89,11 @@ class Scan:
         self._requests: Iterator[PageRequest] | None = requests
         self._options = options
         self._max_bytes = client.settings.queue_bytes - options.reserved_bytes
-        self._queries: deque[_RunningQuery] = deque()  # In the order of the plan.
-        self._unfinished: list[_RunningQuery] = []
+        self._places = count()
+        self._queries: OrderedDict[int, _RunningQuery] = OrderedDict()  # By their places.
+        self._backlog: Backlog[_RunningQuery] = Backlog()
+        spacing = _IN_ORDER_SPACING if options.in_order else _UNORDERED_SPACING
+        self._max_waiting = max(self._max_bytes // spacing, 1)
         self._in_flight = 0
         self._outbox: queue.SimpleQueue[Page | Exception | None] = queue.SimpleQueue()
         self._stopped: StoppedError | None = None
@@ -130,40 +156,57 @@ class Scan:
         self._engine.call(self._abandon)
 
     def _dispatch(self) -> None:
-        """Start every fetch for which there is room, earliest in the plan first."""
+        """Start every fetch for which there is room, in the order that the backlog gives."""
         self._needs_room = True  # Set before the counters are read, so that no wake-up is lost.
         try:
-            waiting = (query for query in tuple(self._unfinished) if not query.fetching)
             while self._in_flight < self._pace.concurrency.limit and not self._stopped:
-                query = next(waiting, None) or self._begin_query()
-                if query is None:
+                if (turn := self._next_turn()) is None:
                     break
-                if not self._has_room(query):
+                if not self._has_room(turn.query):
                     return
+                self._backlog.start(turn)
                 self._in_flight += 1
-                query.fetching = asyncio.create_task(self._fetch(query))
+                turn.query.fetching = asyncio.create_task(self._fetch(turn))
         except Exception as error:
             self._outbox.put(error)
         self._needs_room = False
         if self._requests is None and not self._queries:
             self._outbox.put(None)
 
-    def _begin_query(self) -> _RunningQuery | None:
+    def _next_turn(self) -> Turn[_RunningQuery] | None:
+        """Return the next query to fetch from, and begin new ones while all that wait are held up.
+
+        A query is held up only by pages in flight, so the end of one of those resumes the search.
+        """
+        share = self._pace.concurrency.share
+        for _ in range(_QUERIES_IN_TURN):
+            if turn := self._backlog.next_turn(share):
+                return turn
+            if len(self._backlog) >= self._max_waiting or not self._begin_query():
+                return None
+        return self._backlog.next_turn(share)
+
+    def _begin_query(self) -> bool:
+        """Add the plan's next query to the backlog. Returns whether there was one."""
         request = next(self._requests, None) if self._requests else None
         if request is None:
             self._requests = None
-            return None
-        query = _RunningQuery(request)
-        self._queries.append(query)
-        self._unfinished.append(query)
-        return query
+            return False
+        query = _RunningQuery(next(self._places), request)
+        self._queries[query.place] = query
+        self._backlog.add(query, query.place, request.waits_for)
+        return True
+
+    @property
+    def _first(self) -> _RunningQuery:
+        return next(iter(self._queries.values()))
 
     def _has_room(self, query: _RunningQuery) -> bool:
         """Return whether one more page fits. The query that the consumer needs next gets one.
 
         Otherwise later queries could fill the queue, and the scan would deadlock.
         """
-        is_first = query is self._queries[0]
+        is_first = query is self._first
         if is_first and self._outbox.empty():
             return True
         while self._freed:
@@ -172,12 +215,13 @@ class Scan:
         # bring fetching to a halt.
         held = self._taken_bytes - self._freed_bytes - self._options.held_bytes
         held = min(max(held, 0), self._max_bytes // 2)
-        queued = self._arrived_bytes - self._taken_bytes
+        queued = self._arrived_bytes - self._taken_bytes + len(self._backlog) * _QUERY_BYTES
         page = self._pace.page.expected_bytes * 5 // 4
         kept_for_first = 0 if is_first else 2 * page
         return held + queued + (self._in_flight + 1) * page + kept_for_first <= self._max_bytes
 
-    async def _fetch(self, query: _RunningQuery) -> None:
+    async def _fetch(self, turn: Turn[_RunningQuery]) -> None:
+        query = turn.query
         request, traffic = query.next_request, self._options.meter.traffic
         assert request is not None
         try:
@@ -204,8 +248,9 @@ class Scan:
             query.next_request = None if more is None else request.following(more)
         self._in_flight -= 1
         query.fetching = None
-        if query.next_request is None:
-            self._unfinished.remove(query)
+        self._backlog.finish(turn)
+        if query.next_request:
+            self._backlog.add(query, query.place, query.next_request.waits_for)
         self._publish(query)
         self._dispatch()
 
@@ -214,22 +259,22 @@ class Scan:
         in_order = self._options.in_order
         while self._queries:
             if in_order:
-                query = self._queries[0]
+                query = self._first
             for item in query.arrived:
                 self._outbox.put(item)
             query.arrived.clear()
             if query.next_request is None:
-                self._queries.remove(query)
+                del self._queries[query.place]
             if query.next_request is not None or not in_order:
                 return
 
     def _abandon(self) -> None:
-        for query in self._unfinished:
+        for query in self._queries.values():
             if query.fetching:
                 query.fetching.cancel()
         self._requests = None
         self._queries.clear()
-        self._unfinished.clear()
+        self._backlog.clear()
         try:
             while True:
                 self._outbox.get_nowait()
@@ -237,7 +282,7 @@ class Scan:
             self._outbox.put(self._stopped)
 
     def _waiting_for(self) -> str:
-        for running in tuple(self._unfinished):
+        for running in tuple(self._queries.values()):
             if (request := running.next_request) and (query := request.query):
                 nodes = ", ".join(sorted(str(host.address) for host in query.replicas))
                 return f", while reading tokens {query.tokens} from {nodes or 'any node'}"
