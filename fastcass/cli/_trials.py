@@ -32,6 +32,7 @@ class OutOfTimeError(Exception):
 @dataclass(frozen=True)
 class _RequestUntil(PageRequest):
     until: float = 0  # From this time on, the query is asked for no further page.
+    may_wait = False  # A backlog of queries would outlast the trial.
 
     def following(self, paging_state: bytes) -> Self:
         following = super().following(paging_state)
