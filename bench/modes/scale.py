@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import psutil
@@ -15,13 +15,19 @@ from bench.harness.options import Options
 from bench.harness.replayer import Replayer
 from bench.harness.timing import check_rows, count_rows
 from bench.harness.workloads import Workload
-from bench.reports.report import Section, Spread
+from bench.reports.report import Section, Spread, Target
 
 NODES, TOKENS = (1, 2, 4, 8, 16), 16
 NODE_BYTES_PER_S = 250e6
 # A small table would flatter: the pages in flight would cover much of the ring, and so all nodes.
 TABLE_BYTES = 2**40
 
+_ORDERS: dict[str, dict[str, Any]] = {
+    "shuffled": {"shuffle": True},
+    "by token": {},
+    "as pages arrive": {"in_order": False},
+}
+_TOKEN_ORDER_SHARE = 0.95  # Of the shuffled rate, on the most nodes.
 _MOST_ROUNDS, _SECONDS = 3, 0.5
 _STRETCH_BYTES = 2**27
 _BUSY, _AT_RATE = 0.85, 0.9
@@ -47,18 +53,28 @@ def run(options: Options) -> Section:
     rounds = min(options.rounds, _MOST_ROUNDS)
     for workload in options.workloads(["tabular", "blob3k"]):
         partitions = _power_of_two(workload.partitions_for(TABLE_BYTES))
-        rows: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
+        rows: dict[str, list[dict[str, Any]]] = {order: [] for order in _ORDERS}
         for nodes in NODES:
             _log.info("scale: %s from %s", workload.name, nodes)
             with (
                 fleet(workload, partitions, nodes, TOKENS, NODE_BYTES_PER_S) as cluster,
                 pinned(cores, cluster.pid),
             ):
-                for shuffle, own in rows.items():
-                    stretches = _stretches(workload, cluster, shuffle, rounds)
-                    own.append(_row(workload, shuffle, nodes, stretches))
-        section.rows += rows[True] + rows[False]
+                timed = _rounds(workload, cluster, rounds)
+            for order, own in rows.items():
+                own.append(_row(workload, order, nodes, timed[order]))
+            if nodes == NODES[-1]:
+                section.targets.append(target(workload.name, timed["by token"], timed["shuffled"]))
+        section.rows += chain.from_iterable(rows.values())
     return section
+
+
+def target(table: str, by_token: list[Stretch], shuffled: list[Stretch]) -> Target:
+    """Compare the rates within each round, so that a machine that drifts affects both alike."""
+    pairs = zip(by_token, shuffled, strict=True)
+    ratio = Spread.of(own.rows_per_s / other.rows_per_s for own, other in pairs)
+    figure = f"rate in token order over the shuffled rate, on {NODES[-1]} nodes"
+    return Target(table, figure, ratio, _TOKEN_ORDER_SHARE)
 
 
 def limit(share: float, client_cpu: float, nodes_cpu: float) -> str:
@@ -70,13 +86,25 @@ def limit(share: float, client_cpu: float, nodes_cpu: float) -> str:
     return "the client's core" if client_cpu >= nodes_cpu else "the simulator's core"
 
 
-def _stretches(workload: Workload, cluster: Replayer, shuffle: bool, rounds: int) -> list[Stretch]:
-    """They follow each other with no pause, in which the queue would fill. The first is untimed."""
+def _rounds(workload: Workload, cluster: Replayer, rounds: int) -> dict[str, list[Stretch]]:
+    """Time one pass of each order in each round. The orders take turns to go first."""
+    orders = list(_ORDERS)
+    timed: dict[str, list[Stretch]] = {order: [] for order in orders}
+    for number in range(rounds):
+        turn = number % len(orders)
+        for order in orders[turn:] + orders[:turn]:
+            timed[order].append(_pass(workload, cluster, order))
+    return timed
+
+
+def _pass(workload: Workload, cluster: Replayer, order: str) -> Stretch:
+    """Time an epoch's second stretch. It follows with no pause, in which the queue would fill."""
     table, process = workload.table(cluster.address), psutil.Process(cluster.pid)
-    with fastcass.Loader(table, workload.batch_size, shuffle=shuffle) as loader:
+    with fastcass.Loader(table, workload.batch_size, **_ORDERS[order]) as loader:
         batches = iter(loader)
         next(batches)
-        return [_stretch(workload, batches, process) for _ in range(1 + rounds)][1:]
+        _stretch(workload, batches, process)
+        return _stretch(workload, batches, process)
 
 
 def _stretch(workload: Workload, batches: Iterator[Any], nodes: psutil.Process) -> Stretch:
@@ -91,12 +119,12 @@ def _stretch(workload: Workload, batches: Iterator[Any], nodes: psutil.Process) 
     return Stretch(rows / seconds, client / seconds, others / seconds)
 
 
-def _row(workload: Workload, shuffle: bool, nodes: int, timed: list[Stretch]) -> dict[str, Any]:
+def _row(workload: Workload, order: str, nodes: int, timed: list[Stretch]) -> dict[str, Any]:
     rate, client_cpu, nodes_cpu = map(Spread.of, zip(*timed, strict=True))
     share = rate.median * workload.row_bytes / (nodes * NODE_BYTES_PER_S)
     return {
         "Table": workload.name,
-        "Order": "shuffled" if shuffle else "by token",
+        "Order": order,
         "Nodes": nodes,
         "Rows/s": rate,
         "MB/s": Spread.of(each * workload.row_bytes / 1e6 for each in rate.samples),

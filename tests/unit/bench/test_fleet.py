@@ -52,3 +52,9 @@ def test_the_limit_is_the_side_that_is_full():
     assert scale.limit(0.5, 0.97, 0.6) == "the client's core"
     assert scale.limit(0.5, 0.6, 0.97) == "the simulator's core"
     assert scale.limit(0.5, 0.4, 0.3) == "neither core is full"
+
+
+def test_token_order_is_compared_with_the_shuffle_within_each_round():
+    by_token, shuffled = ([scale.Stretch(n, 0, 0) for n in ns] for ns in ([9, 18, 30], [10, 20, 5]))
+    target = scale.target("blob3k", by_token, shuffled)
+    assert (target.measured.median, target.verdict) == (0.9, "missed")
