@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 import time
 from collections import Counter
 from itertools import chain, repeat
@@ -20,7 +21,6 @@ from fastcass._spec.settings import Settings
 from fastcass._util.metrics import Meter
 from fastcass.cli._trials import _RequestUntil
 from tests.support.scripted import ScriptedNode, ScriptedTable
-from tests.support.waiting import eventually
 
 SHARE, PAGE_BYTES = 6, 4 << 20
 
@@ -167,7 +167,9 @@ def test_a_loader_reads_from_a_later_node_while_the_first_is_busy(monkeypatch):
         low.peers = [high]
         with fastcass.Loader(fastcass.Table("ks.t", "id", cluster=low.address), 100) as loader:
             list(loader)
-            high.requests.clear()
+            asked, waits = threading.Event(), []
+            high.script = lambda request: asked.set()
             # No page of the first node comes until the second node has been asked.
-            low.script = lambda request: eventually(lambda: high.requests)
+            low.script = lambda request: waits.append(asked.wait(10))
             assert np.concatenate(list(loader)).tolist() == list(range(5000))
+    assert set(waits) == {True}
