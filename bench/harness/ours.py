@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import islice
 from typing import Any
 
 import fastcass
-from bench.harness.timing import Client, Job, count_rows
+from bench.harness.timing import Client, Job, abandoning, count_rows
 
 
 @contextmanager
@@ -14,7 +13,11 @@ def open_fastcass(job: Job, warm: bool = True, **options: Any) -> Iterator[Clien
     table = job.workload.table(f"{job.host}:{job.port}")
     with fastcass.Loader(table, job.workload.batch_size, **options) as loader:
         # It connects with its first batch, and fills its pools in its first epoch.
-        count_rows(loader if warm else islice(loader, 1))
+        if warm:
+            count_rows(loader)
+        else:
+            with abandoning(loader) as batches:
+                next(batches)
         yield Client.of(lambda: loader, job.workload.rows)
 
 

@@ -1,10 +1,11 @@
 """The interface of a benchmark client, and the functions that time clients side by side."""
 
 import gc
+import operator
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -16,9 +17,19 @@ from bench.harness.workloads import Workload
 STEP_SECONDS = 0.005  # A simulated GPU step: a sleep, which needs neither a core nor the GIL.
 TRAINING_SECONDS = 1
 
+_IDLE_SECONDS, _IDLE_CPU_SHARE, _MAX_IDLE_CHECKS = 0.05, 0.1, 60
+
 
 class BenchError(Exception):
     """The benchmark cannot run, or its figures would be wrong."""
+
+
+class ReadError(BenchError):
+    """A client's request failed or timed out, while it had up to `concurrency` in flight."""
+
+    def __init__(self, message: str, concurrency: int) -> None:
+        super().__init__(message)
+        self.concurrency = concurrency
 
 
 class Job(NamedTuple):
@@ -28,6 +39,10 @@ class Job(NamedTuple):
     host: str
     port: int
     recording: Recording
+    max_concurrency: int | None = None  # For a peer that has overloaded the server.
+
+    def capped(self, concurrency: int) -> int:
+        return min(concurrency, self.max_concurrency or concurrency)
 
 
 class Training(NamedTuple):
@@ -45,6 +60,7 @@ class Client:
     most_rounds: int | None = None
     train: Callable[[], Training] | None = None  # Feeds a simulated training loop.
     details: dict[str, Any] = field(default_factory=dict)  # For the report, as JSON's types.
+    prepare: Callable[[], None] | None = None  # Runs before each timed read, outside its time.
 
     @classmethod
     def of(cls, batches: Callable[[], Iterable[Sequence[Any]]], rows: int, **rest: Any) -> Self:
@@ -70,6 +86,11 @@ def count_rows(batches: Iterable[Sequence[Any]]) -> int:
     return sum(len(batch[0]) for batch in batches)
 
 
+def rate_ratios(passes: Sequence[Pass], others: Sequence[Pass]) -> list[float]:
+    """Return the ratio of the two rates in each round that both clients took part in."""
+    return [own.rows_per_s / other.rows_per_s for own, other in zip(passes, others, strict=False)]
+
+
 def check_rows(reader: str, found: int, expected: int) -> None:
     if found != expected:
         raise BenchError(f"{reader} read {found:,} rows where {expected:,} were due.")
@@ -81,19 +102,40 @@ def train(batches: Callable[[], Iterable[Any]]) -> Training:
     The waiting share is the time in `next` over all of the time after the first batch.
     """
     begun = time.perf_counter()
-    iterator = iter(batches())
-    next(iterator)
-    first = now = time.perf_counter()
-    waited, more = 0.0, True
-    while more and now - first < TRAINING_SECONDS:
-        time.sleep(STEP_SECONDS)
-        asked = time.perf_counter()
-        more = next(iterator, None) is not None
-        now = time.perf_counter()
-        waited += now - asked
-    if close := getattr(iterator, "close", None):
-        close()  # Or it might read ahead while the next client is timed.
+    with abandoning(batches()) as iterator:
+        next(iterator)
+        first = now = time.perf_counter()
+        waited, more = 0.0, True
+        while more and now - first < TRAINING_SECONDS:
+            time.sleep(STEP_SECONDS)
+            asked = time.perf_counter()
+            more = next(iterator, None) is not None
+            now = time.perf_counter()
+            waited += now - asked
     return Training(first - begun, waited / (now - first))
+
+
+@contextmanager
+def abandoning(batches: Iterable[Any]) -> Iterator[Iterator[Any]]:
+    """Begin a pass, and close it on exit. Or it might read ahead while the next client is timed."""
+    iterator = iter(batches)
+    try:
+        yield iterator
+    finally:
+        if close := getattr(iterator, "close", None):
+            close()
+
+
+def wait_until_idle(client: Client) -> None:
+    """Wait, for a few seconds at most, while the client's threads or workers are still busy.
+
+    Closing a pass does not stop all work at once: torch's workers, for one, fill their queues.
+    """
+    for _ in range(_MAX_IDLE_CHECKS):
+        before = _cpu_seconds(client)
+        time.sleep(_IDLE_SECONDS)
+        if _cpu_seconds(client) - before < _IDLE_CPU_SHARE * _IDLE_SECONDS:
+            return
 
 
 def time_rounds(
@@ -120,22 +162,35 @@ def time_rounds(
     return passes
 
 
-def time_pass(name: str, client: Client) -> Pass:
+def time_pass(name: str, client: Client, min_seconds: float = 0) -> Pass:
+    """Time one read, or as many as it takes to fill `min_seconds`, and return their totals."""
     # A client that makes many objects should not pay for collections that walk all of torch.
     gc.collect()
     gc.freeze()
     try:
-        cpu_before, started = _cpu_seconds(client), time.perf_counter()
-        rows = client.read()
-        seconds, cpu_seconds = time.perf_counter() - started, _cpu_seconds(client) - cpu_before
+        total = _time_read(name, client)
+        while total.seconds < min_seconds:
+            total = Pass(*map(operator.add, total, _time_read(name, client)))
     finally:
         gc.unfreeze()
+    return total
+
+
+def _time_read(name: str, client: Client) -> Pass:
+    if client.prepare:
+        client.prepare()
+    cpu_before, started = _cpu_seconds(client), time.perf_counter()
+    rows = client.read()
+    seconds, cpu_seconds = time.perf_counter() - started, _cpu_seconds(client) - cpu_before
     check_rows(name, rows, client.rows)
     return Pass(rows, seconds, cpu_seconds)
 
 
 def _cpu_seconds(client: Client) -> float:
-    """User and system time. Not that of all child processes, since the server may be one."""
+    """User and system time of all threads, including those that have ended.
+
+    Of child processes only the workers count, since the server may be one too.
+    """
     return time.process_time() + sum(map(_cpu_seconds_of, client.workers))
 
 

@@ -45,6 +45,11 @@ def open_rust(job: Job) -> Iterator[Client]:
                 result.fetch_next_page().on_done(arrivals.put)
             else:
                 in_flight += begin(1) - 1
-            yield collate(list(result.iter_current_page()))
+            try:
+                yield collate(list(result.iter_current_page()))
+            except GeneratorExit:
+                for _ in range(in_flight):  # Or they would be served while another client is timed.
+                    arrivals.get()
+                raise
 
     yield tuned_client(job, pages)

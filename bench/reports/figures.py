@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 import psutil
 
-from bench.harness.timing import BenchError, Client, Pass, Training, time_rounds
+from bench.harness.side_by_side import time_until_precise
+from bench.harness.timing import BenchError, Client, Pass, Training, wait_until_idle
 from bench.reports.report import Spread, rate_row
 
 
@@ -35,9 +36,18 @@ class Figures:
 
 
 def measure(
-    clients: Mapping[str, Client], rounds: int, may_fail: Collection[str] = ()
+    clients: Mapping[str, Client],
+    rounds: int,
+    may_fail: Collection[str] = (),
+    *,
+    ratios: Collection[tuple[str, str]] = (),
+    seconds: float = 0,
+    on_failure: Callable[[str, BenchError], None] | None = None,
 ) -> tuple[dict[str, Figures], dict[str, str]]:
     """Each client's figures, and the reasons for those of `may_fail` that failed.
+
+    `rounds`, `ratios` and `seconds` are as in `time_until_precise`. `on_failure` is told of each
+    such failure before the next client is timed.
 
     Memory is known only of clients with processes of their own, as from `remote_client`.
     """
@@ -47,20 +57,31 @@ def measure(
         if name not in may_fail:
             raise error
         failures[name] = str(error)
+        if on_failure:
+            on_failure(name, error)
 
     for client in clients.values():
+        wait_until_idle(client)
         for worker in client.workers:
             _forget_peak(worker)
     figures = {}
-    for name, passes in time_rounds(clients, rounds, failed).items():
+    timed = time_until_precise(clients, ratios, rounds=rounds, seconds=seconds, failed=failed)
+    for name, passes in timed.items():
         client = clients[name]
+        if client.prepare:
+            client.prepare()
         try:
             training = client.train() if client.train else None
         except BenchError as error:
             failed(name, error)
         else:
             figures[name] = Figures(passes, training, _peak_bytes(client))
+            wait_until_idle(client)
     return figures, failures
+
+
+def passes_of(figures: Mapping[str, Figures]) -> dict[str, list[Pass]]:
+    return {name: each.passes for name, each in figures.items()}
 
 
 def _forget_peak(process: psutil.Process) -> None:

@@ -15,7 +15,8 @@ from typing import Any, Self
 
 import psutil
 
-from bench.harness.timing import BenchError, Pass
+from bench.harness.intervals import CONFIDENCE, MIN_SAMPLES, PRECISION, median_interval
+from bench.harness.timing import BenchError, Pass, rate_ratios
 
 _RESULTS = Path(__file__).parents[1] / "results"
 _PACKAGES = ("fastcass", "cassandra-driver", "numpy", "torch")
@@ -36,7 +37,7 @@ class Spread:
 class Target:
     table: str
     figure: str
-    measured: float | Spread  # A spread is judged by its median.
+    measured: float | Spread | None  # A spread is judged by its median.
     bound: float
     at_most: bool = False
     unjudged_because: str | None = None
@@ -45,16 +46,21 @@ class Target:
     def verdict(self) -> str:
         if self.unjudged_because:
             return f"not judged: {self.unjudged_because}"
+        if self.measured is None:
+            return "not judged: not measured"
         value = self.measured.median if isinstance(self.measured, Spread) else self.measured
         met = value <= self.bound if self.at_most else value >= self.bound
         return "met" if met else "missed"
 
     def as_row(self) -> dict[str, Any]:
+        samples = self.measured.samples if isinstance(self.measured, Spread) else None
         return {
             "Table": self.table,
             "Figure": self.figure,
             "Target": f"at {'most' if self.at_most else 'least'} {self.bound:g}",
             "Measured": self.measured,
+            "Rounds": samples and len(samples),
+            f"{CONFIDENCE:.0%} interval of the median": samples and _precision(samples),
             "Verdict": self.verdict,
         }
 
@@ -73,8 +79,7 @@ class Section:
 
 def ratio(passes: Sequence[Pass], others: Sequence[Pass]) -> Spread:
     """Of rates within a round, so that a machine that drifts affects both sides alike."""
-    pairs = zip(passes, others, strict=False)
-    return Spread.of(own.rows_per_s / other.rows_per_s for own, other in pairs)
+    return Spread.of(rate_ratios(passes, others))
 
 
 def rate_row(table: str, client: str, passes: Sequence[Pass]) -> dict[str, Any]:
@@ -131,6 +136,14 @@ def setting_variables() -> dict[str, str]:
         for name, value in os.environ.items()
         if name.startswith("FASTCASS_") and name not in ("FASTCASS_USERNAME", "FASTCASS_PASSWORD")
     }
+
+
+def _precision(samples: Sequence[float]) -> str:
+    missed = f"{PRECISION:.0%} not reached"
+    if not (interval := median_interval(samples)):
+        return f"none below {MIN_SAMPLES} rounds: {missed}"
+    text = f"{_cell(interval.low)} to {_cell(interval.high)}, ±{interval.relative_error:.1%}"
+    return text if interval.is_precise else f"{text}: {missed}"
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -5,7 +5,7 @@ value, which NumPy views without a copy, and so needs no stacking of columns.
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -54,13 +54,16 @@ def open_client(job: LocalJob) -> Iterator[Client]:
         order = random.permutation(file.num_row_groups).tolist()
         windows = [order[i : i + WINDOW_GROUPS] for i in range(0, len(order), WINDOW_GROUPS)]
         coming = ahead.submit(read, windows[0])
-        for following in [*windows[1:], None]:
-            window = coming.result()
-            if following:
-                coming = ahead.submit(read, following)
-            places = random.permutation(len(window[0]))
-            for start in range(0, len(places), size):
-                yield [array.take(places[start : start + size], axis=0) for array in window]
+        try:
+            for following in [*windows[1:], None]:
+                window = coming.result()
+                if following:
+                    coming = ahead.submit(read, following)
+                places = random.permutation(len(window[0]))
+                for start in range(0, len(places), size):
+                    yield [array.take(places[start : start + size], axis=0) for array in window]
+        finally:
+            wait([coming])  # Or an abandoned pass would read on while the next client is timed.
 
     with file, ThreadPoolExecutor(1) as ahead:
         details = {
