@@ -8,6 +8,7 @@ import click
 
 import fastcass
 from bench.harness.cluster import loaded_site
+from bench.harness.intervals import PRECISION
 from bench.harness.options import Options
 from bench.harness.timing import BenchError
 from bench.harness.workloads import WORKLOADS
@@ -54,6 +55,7 @@ MAIN_MODES = ("server", "cached", "replay")
 MODES_WITHOUT_SERVER = ("replay", "decoder", "beside", "scale", "planning", "memory")
 MODES_WITH_HOSTS = ("server", *MODES_WITHOUT_SERVER)
 QUICK_ROUNDS = 3
+SECONDS, QUICK_SECONDS = 120, 25
 
 _log = logging.getLogger("bench")
 
@@ -75,7 +77,17 @@ def _parse_tables(context: click.Context, option: click.Parameter, text: str) ->
 @click.option(
     "--rounds",
     type=click.IntRange(1),
-    help=f"Passes over each table: {server.ROUNDS_FOR_SHARE}, or {QUICK_ROUNDS} in a quick run.",
+    help=f"Passes over each table: {server.ROUNDS_FOR_SHARE}, or {QUICK_ROUNDS} in a quick run. "
+    "--seconds can add more.",
+)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0),
+    help=f"The time for each table within which rounds are added, until the ratios are known to "
+    f"{PRECISION:.0%}: {SECONDS}, or {QUICK_SECONDS} in a quick run.",
+)
+@click.option(
+    "--no-peers", is_flag=True, help="Leave the peers out of `server` and `cached`: claim no lead."
 )
 @click.option("--full", is_flag=True, help="Without MODES, run every mode, on all of its tables.")
 @click.option("--set-up", is_flag=True, help="Install the peers and write the tables, and no more.")
@@ -93,6 +105,8 @@ def main(
     modes: tuple[str, ...],
     tables: tuple[str, ...],
     rounds: int | None,
+    seconds: float | None,
+    no_peers: bool,
     full: bool,
     set_up: bool,
     hosts: str | None,
@@ -109,6 +123,8 @@ def main(
     quick = not (modes or full or set_up)
     modes = modes or tuple(MAIN_MODES if quick else MODES)
     rounds = rounds or (QUICK_ROUNDS if quick else server.ROUNDS_FOR_SHARE)
+    if seconds is None:
+        seconds = QUICK_SECONDS if quick else SECONDS
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     _log.setLevel(logging.INFO)
     if variables := report.setting_variables():
@@ -116,7 +132,9 @@ def main(
     if hosts and (local := [mode for mode in modes if mode not in MODES_WITH_HOSTS]):
         _log.info("Leaving out the modes that need the local node: %s", ", ".join(local))
         modes = tuple(mode for mode in modes if mode not in local)
-    options = Options(tables, rounds, device, pin_memory, quick, hosts, keyspace)
+    options = Options(
+        tables, rounds, device, pin_memory, quick, hosts, keyspace, seconds, peers=not no_peers
+    )
     try:
         if set_up:
             _set_up(options)

@@ -15,6 +15,8 @@ class Options:
     quick: bool = False  # A mode may then leave out some of its tables.
     hosts: str | None = None  # A user's cluster, and the keyspace that may be written there.
     keyspace: str | None = None
+    seconds: float = 0  # For each table: the time in which rounds are added to make ratios precise.
+    peers: bool = True
 
     def workloads(self, default: Iterable[str] = WORKLOADS) -> list[Workload]:
         return [WORKLOADS[name] for name in self.tables or default]

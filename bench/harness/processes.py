@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import psutil
 
-from bench.harness.timing import BenchError, Client, Training
+from bench.harness.timing import BenchError, Client, ReadError, Training
 
 ROOT = Path(__file__).parents[2]  # The repository, where child processes can import `bench`.
 
@@ -63,6 +63,8 @@ def remote_client(opener: str, job: Any, python: str = sys.executable) -> Iterat
         def ask(request: bytes) -> Any:
             process.send(request)
             reply = json.loads(process.line())
+            if "concurrency" in reply:
+                raise ReadError(reply["error"], reply["concurrency"])
             if "error" in reply:
                 raise BenchError(reply["error"])
             return reply["value"]
@@ -94,6 +96,8 @@ def _serve(opener: str) -> None:
             reply(value=opened | {"workers": workers, "trains": client.train is not None})
             while request := sys.stdin.buffer.readline():
                 reply(value=client.train() if request == b"train\n" else client.read())
+    except ReadError as error:
+        reply(error=str(error), concurrency=error.concurrency)
     except BenchError as error:
         reply(error=str(error))
     except Exception as error:

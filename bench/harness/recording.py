@@ -1,7 +1,7 @@
 """A record of a loader's requests, as plain values, so that other clients can repeat them."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 
 @dataclass
@@ -40,3 +40,11 @@ class Recording:
     @property
     def pages(self) -> int:
         return sum(len(piece.page_rows) for piece in self.slices)
+
+    def with_smaller_pages(self, divisor: int) -> Self:
+        """Return the same slices, with each page size divided by `divisor`."""
+        slices = [
+            replace(piece, page_rows=[max(rows // divisor, 1) for rows in piece.page_rows])
+            for piece in self.slices
+        ]
+        return replace(self, slices=slices)

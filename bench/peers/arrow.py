@@ -9,7 +9,7 @@ import pyarrow as pa  # Before cassarrow, whose compiled module needs Arrow's li
 # isort: split
 from cassarrow.impl import ArrowProtocolHandler, ArrowResultMessage
 
-from bench.harness.timing import BenchError, Client, Job
+from bench.harness.timing import Client, Job
 from bench.harness.workloads import Field
 from bench.peers.arrays import Batch, stacked
 from bench.peers.drivers import open_driver
@@ -29,9 +29,6 @@ class _Handler(ArrowProtocolHandler):
 
 
 def open_cassarrow(job: Job) -> AbstractContextManager[Client]:
-    if any(field.kind == "vector" for field in job.workload.fields):
-        raise BenchError("It has no decoder for the vector type.")
-
     def arrays(page: pa.RecordBatch) -> Batch:
         return stacked(job.workload, lambda field: _view(page.column(field.name), field))
 

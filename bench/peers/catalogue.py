@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bench.harness import environments
 from bench.harness.processes import remote_client
 from bench.harness.timing import BenchError, Client, Job
+from bench.harness.workloads import Workload
 from bench.peers import dsbulk
 
 Opener = Callable[[Job], AbstractContextManager[Client]]
@@ -65,6 +66,13 @@ PEERS: dict[str, Callable[[], Installed]] = {
     ),
     "DSBulk": _dsbulk,
 }
+
+
+def unable_to_read(workload: Workload) -> dict[str, str]:
+    """The peers that cannot read such a table on any server, with the reasons."""
+    if any(field.kind == "vector" for field in workload.fields):
+        return {"cassarrow": "It has no decoder for the vector type."}
+    return {}
 
 
 def install() -> tuple[dict[str, Installed], dict[str, str]]:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 from bench.harness.recording import Slice
-from bench.harness.timing import BenchError, Client, Job
+from bench.harness.timing import BenchError, Client, Job, ReadError
 from bench.peers.scan import login
 
 _HEADER = struct.Struct(">BBhBi")
@@ -38,7 +38,10 @@ def open_ceiling(job: Job) -> Iterator[Client]:
 
         def read() -> int:
             waiting = deque(slices)
-            return sum(threads.map(lambda connection: connection.drain(waiting), connections))
+            try:
+                return sum(threads.map(lambda connection: connection.drain(waiting), connections))
+            except (BenchError, OSError) as error:
+                raise ReadError(str(error), concurrency) from error
 
         yield Client(read, job.workload.rows)
 

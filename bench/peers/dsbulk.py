@@ -24,7 +24,7 @@ from filelock import FileLock
 from jgo.maven import MavenContext, PythonResolver
 
 from bench.harness.environments import FOLDER
-from bench.harness.timing import BenchError, Client, Job, Training
+from bench.harness.timing import BenchError, Client, Job, ReadError, Training
 from bench.harness.workloads import Field
 from bench.peers.arrays import collator
 from bench.peers.scan import PEER_ROUNDS, check_first_slice, first_slice, login
@@ -79,13 +79,14 @@ def open_dsbulk(job: Job) -> Iterator[Client]:
             finally:
                 unload.process.suspend()
 
-        details = {"concurrency": job.recording.concurrency}
+        details = {"concurrency": _concurrency(job)}
         yield Client(read, rows, [unload.process], PEER_ROUNDS, lambda: training, details)
 
 
 class _Unload:
-    def __init__(self, pid: int, output: IO[bytes], log: Path) -> None:
+    def __init__(self, pid: int, output: IO[bytes], log: Path, concurrency: int) -> None:
         self.process, self.output, self._log = psutil.Process(pid), output, log
+        self._concurrency = concurrency
         self._surplus = 0  # Lines that were read with the last ones asked for.
 
     def skip(self, rows: int) -> int:
@@ -96,8 +97,13 @@ class _Unload:
         self._surplus -= rows
         return rows
 
-    def failure(self) -> BenchError:
-        return BenchError(f"It ended early: {' '.join(self._log.read_text().split())[-300:]}")
+    def failure(self) -> ReadError:
+        last_words = " ".join(self._log.read_text().split())[-300:]
+        return ReadError(f"It ended early: {last_words}", self._concurrency)
+
+
+def _concurrency(job: Job) -> int:
+    return job.capped(job.recording.concurrency)
 
 
 def _check(job: Job, select: str) -> float:
@@ -134,7 +140,7 @@ def _unload(job: Job, query: str, *java_options: str) -> Iterator[_Unload]:
         ):
             assert process.stdout is not None
             try:
-                yield _Unload(process.pid, process.stdout, log)
+                yield _Unload(process.pid, process.stdout, log, _concurrency(job))
             finally:
                 process.kill()
 
@@ -145,7 +151,7 @@ def _settings(job: Job, query: str, log_folder: str) -> str:
         "dsbulk.schema.query": query,
         "dsbulk.connector.csv.header": False,
         "dsbulk.connector.csv.maxCharsPerColumn": -1,
-        "dsbulk.engine.maxConcurrentQueries": job.recording.concurrency,
+        "dsbulk.engine.maxConcurrentQueries": _concurrency(job),
         "dsbulk.log.directory": log_folder,
         "dsbulk.log.verbosity": "quiet",
         "dsbulk.log.checkpoint.enabled": False,

@@ -3,7 +3,7 @@
 import multiprocessing
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from torch.utils.data import DataLoader, Dataset
 
-from bench.harness.timing import Client, Job, count_rows
+from bench.harness.timing import Client, Job, ReadError, count_rows
 from bench.harness.workloads import SEED, Workload
 from bench.peers.arrays import collator
 from bench.peers.drivers import connect
@@ -21,9 +21,11 @@ WORKERS = 4
 SAMPLE_ROWS = 2048  # The same number of batches for each worker.
 
 
-def open_per_sample(job: Job) -> AbstractContextManager[Client]:
+@contextmanager
+def open_per_sample(job: Job) -> Iterator[Client]:
     dataset = QueryPerSample(job.workload, job.host, job.port)
-    return under_torch(dataset, job.workload.batch_size, PEER_ROUNDS)
+    with under_torch(dataset, job.workload.batch_size, PEER_ROUNDS, job.capped(WORKERS)) as client:
+        yield client
 
 
 def sampled_keys(workload: Workload, count: int) -> list[tuple[int, ...]]:
@@ -32,7 +34,9 @@ def sampled_keys(workload: Workload, count: int) -> list[tuple[int, ...]]:
 
 
 @contextmanager
-def under_torch(dataset: Any, batch_size: int, most_rounds: int | None = None) -> Iterator[Client]:
+def under_torch(
+    dataset: Any, batch_size: int, most_rounds: int | None = None, concurrency: int = WORKERS
+) -> Iterator[Client]:
     # A plain fork would copy the other clients' threads, and a spawn would import torch anew.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
@@ -41,15 +45,23 @@ def under_torch(dataset: Any, batch_size: int, most_rounds: int | None = None) -
     loader: Any = DataLoader(
         dataset,
         batch_size,
-        num_workers=WORKERS,
+        num_workers=concurrency,
         persistent_workers=True,
         multiprocessing_context=context,
     )
+
+    def batches() -> Iterator[Any]:
+        try:
+            yield from loader
+        except Exception as error:  # Torch puts a worker's traceback before the error's own words.
+            cause = str(error).strip().rpartition("\n")[2]
+            raise ReadError(cause or repr(error), concurrency) from error
+
     others = set(multiprocessing.active_children())
-    count_rows(loader)  # Starts the workers, and each opens its connection.
-    workers = [psutil.Process(p.pid) for p in set(multiprocessing.active_children()) - others]
     try:
-        yield Client.of(lambda: loader, len(dataset), workers=workers, most_rounds=most_rounds)
+        count_rows(batches())  # Starts the workers, and each opens its connection.
+        workers = [psutil.Process(p.pid) for p in set(multiprocessing.active_children()) - others]
+        yield Client.of(batches, len(dataset), workers=workers, most_rounds=most_rounds)
     finally:
         loader = None  # Torch ends persistent workers when their loader dies.
 

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from bench.harness.recording import Slice
-from bench.harness.timing import BenchError, Client, Job, check_rows, count_rows, train
+from bench.harness.timing import BenchError, Client, Job, ReadError, check_rows, count_rows, train
 from bench.peers.arrays import Batch, rebatched
 
 PEER_ROUNDS = 3
 TIMEOUT_SECONDS = 60
 TRIAL_SECONDS, SAMPLE_SECONDS = 0.3, 1.5
+MIN_CONCURRENCY = 2
 
-_CONCURRENCIES = (2, 4, 8, 16, 32, 64, 128)
+_CONCURRENCIES = (MIN_CONCURRENCY, 4, 8, 16, 32, 64, 128)
 _ALWAYS_TRIED_UP_TO = 16
 _BUSY_SHARE = 0.7  # Of a core. Below it, a client waits for the server, however large slices are.
 _PAGES_AHEAD = 16
@@ -35,8 +36,9 @@ def login() -> tuple[str, str] | None:
 
 def tuned_client(job: Job, pages: Pages, **details: Any) -> Client:
     slices, size = job.recording.slices, job.workload.batch_size
+    pages = _with_read_errors(pages)
     check_first_slice(job, list(pages([first_slice(job)], 1)))
-    rates = _trial(pages, slices)
+    rates = _trial(pages, slices, sorted({job.capped(each) for each in _CONCURRENCIES}))
     concurrency = max(rates, key=rates.__getitem__)
     sample = sample_of(slices, rates[concurrency] * SAMPLE_SECONDS, 2 * concurrency)
 
@@ -76,11 +78,23 @@ def sample_of(slices: list[Slice], rows: float, fewest_slices: int) -> list[Slic
     return slices
 
 
-def _trial(pages: Pages, slices: list[Slice]) -> dict[int, float]:
+def _with_read_errors(pages: Pages) -> Pages:
+    """Return `pages`, with whatever its driver raises turned into a `ReadError`."""
+
+    def read(slices: Iterable[Slice], concurrency: int) -> Generator[Batch, None, None]:
+        try:
+            yield from pages(slices, concurrency)
+        except Exception as error:
+            raise ReadError(f"{type(error).__name__}: {error}", concurrency) from error
+
+    return read
+
+
+def _trial(pages: Pages, slices: list[Slice], concurrencies: list[int]) -> dict[int, float]:
     """Rows a second at each concurrency, which doubles for as long as that may help."""
     rates: dict[int, float] = {}
     rows_in_slice = sum(piece.rows for piece in slices) / len(slices)
-    for concurrency in _CONCURRENCIES:
+    for concurrency in concurrencies:
         started, cpu_before = time.perf_counter(), time.process_time()
         rows = count_rows(pages(_until(started + TRIAL_SECONDS, slices), concurrency))
         seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_before
