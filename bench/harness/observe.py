@@ -1,5 +1,6 @@
 """What a loader asks of the server, learnt by watching one."""
 
+from collections.abc import Iterable
 from typing import Any
 from unittest import mock
 
@@ -12,6 +13,14 @@ from fastcass._spec.settings import Settings
 
 def record(table: fastcass.Table, batch_size: int) -> Recording:
     """Watch a default loader's second epoch: by then it has probed and settled on a page size."""
+    with fastcass.Loader(table, batch_size) as loader:
+        for _ in loader:
+            pass
+        return record_epoch(loader)
+
+
+def record_epoch(loader: Iterable[Any]) -> Recording:
+    """Run the loader's next epoch, and return its requests. No other loader may run meanwhile."""
     slices: dict[tuple[str, tuple[bytes, ...]], Slice] = {}
     in_flight = concurrency = 0
     send = Client._send
@@ -33,14 +42,11 @@ def record(table: fastcass.Table, batch_size: int) -> Recording:
         piece.rows += answer.page.row_count
         return answer
 
-    with fastcass.Loader(table, batch_size) as loader:
-        for _ in loader:
+    with mock.patch.object(Client, "_send", watch):
+        batches = iter(loader)
+        first_batch = next(batches, None)
+        for _ in batches:
             pass
-        with mock.patch.object(Client, "_send", watch):
-            batches = iter(loader)
-            first_batch = next(batches, None)
-            for _ in batches:
-                pass
     return Recording(list(slices.values()), concurrency, first_batch)
 
 

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -22,14 +22,16 @@ from bench.harness.environments import environment, versions
 from bench.harness.load import HEAP, loaded_server
 from bench.harness.options import Options
 from bench.harness.processes import ROOT, remote_client
-from bench.harness.timing import BenchError, Client, Job, Training, check_rows, time_pass
+from bench.harness.timing import BenchError, Client, Job, Pass, check_rows
 from bench.harness.workloads import SEED, Workload
 from bench.peers.exports import arrays
 from bench.peers.exports.copies import Export, LocalJob, made, make, size_of
-from bench.reports.figures import Figures, measure
+from bench.reports.figures import measure, passes_of
 from bench.reports.report import Section, Spread, Target, ratio
 
 TIMES_THE_CEILING = {"tabular": 50, "blob3k": 8}
+TIMES_PARQUET = {"tabular": 1.3}  # And 1 on the other tables.
+TIMES_IN_MEMORY = {"tabular": 1}
 QUICK_TABLES = ("tabular",)
 SHARE_WHILE_FILLING = 0.9
 FOLDER = user_cache_path("fastcass") / "bench-exports"
@@ -39,7 +41,6 @@ CEILING, IN_MEMORY, PARQUET, LITDATA = "ceiling", "arrays in memory", "Parquet",
 
 _MODULES = {PARQUET: "bench.peers.exports.parquet", LITDATA: "bench.peers.exports.lit"}
 _LITDATA_NEEDS = "litdata==0.2.76", "torch==2.16.0", "torchvision==0.29.2", "numpy==2.4.6"
-_MOST_ROUNDS = 5
 
 _log = logging.getLogger(__name__)
 
@@ -48,23 +49,29 @@ def run(options: Options) -> Section:
     workloads = options.workloads(QUICK_TABLES if options.quick else TIMES_THE_CEILING)
     section = Section(
         "Shuffled epochs from a local copy: medians, with the lowest and the highest",
-        {"heap": HEAP, "seed": SEED, "tables": {}},
+        {"heap": HEAP, "seed": SEED, "budget_seconds": options.seconds, "tables": {}},
     )
+    pythons = _install_peers(section) if options.peers else {}
+    with loaded_server(workloads) as server:
+        for workload in workloads:
+            _log.info("cached: %s", workload.name)
+            compare(section, workload, server.address, pythons, options)
+    return section
+
+
+def _install_peers(section: Section) -> dict[str, str]:
+    """Return the Python of each peer that is ready, and list the others in `section`."""
     pythons = {PARQUET: sys.executable}
     try:
         pythons[LITDATA] = environment("litdata", _LITDATA_NEEDS)
         section.versions[LITDATA] = versions(pythons[LITDATA])
     except BenchError as error:
         section.absent.append({"Table": "all", "Client": LITDATA, "Reason": str(error)})
-    with loaded_server(workloads) as server:
-        for workload in workloads:
-            _log.info("cached: %s", workload.name)
-            compare(section, workload, server.address, pythons, min(options.rounds, _MOST_ROUNDS))
-    return section
+    return pythons
 
 
 def compare(
-    section: Section, workload: Workload, address: str, pythons: Mapping[str, str], rounds: int
+    section: Section, workload: Workload, address: str, pythons: Mapping[str, str], options: Options
 ) -> None:
     # Recording also warms the server: its compiled code, and the system's file cache.
     recording = observe.record(workload.table(address), workload.batch_size)
@@ -73,6 +80,9 @@ def compare(
     home = FOLDER / f"{workload.name}-{_digest(workload, _LITDATA_NEEDS)}"
     scan = made(home / "arrays") or make(home / "arrays", partial(_scan, workload, address))
     exports, failures = {IN_MEMORY: scan}, {}
+    # Three measurements share the time, so that slow passes from the server leave rounds for the
+    # fast ones from a local copy.
+    timed = partial(measure, rounds=options.rounds, seconds=options.seconds / 3)
 
     with ExitStack() as stack:
         cache = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home))) / "cache"
@@ -85,15 +95,15 @@ def compare(
             UNCACHED: reader("bench.peers.exports.own:open_uncached", cache),
             FILLING: reader("bench.peers.exports.own:open_filling", cache),
         }
-        streamed = _while_filling(pair, partial(_empty, cache), rounds)
-        job = Job(workload, host, int(port), recording)
+        # Before either's pass, so that the last one's files are not written out during it.
+        pair = {name: replace(each, prepare=partial(_empty, cache)) for name, each in pair.items()}
+        streamed, _ = timed(pair, ratios=[(FILLING, UNCACHED)])
         clients = {
             WARM: reader("bench.peers.exports.own:open_warm", cache),
-            CEILING: stack.enter_context(remote_client("bench.peers.ceiling:open_ceiling", job)),
             IN_MEMORY: reader("bench.peers.exports.arrays:open_client", home / "arrays"),
         }
-        filled_in = Spread.of(each.seconds for each in streamed[FILLING].passes).median
-        exports[WARM] = Export(filled_in, size_of(cache))
+        filled_in = Spread.of(workload.rows / each.rows_per_s for each in streamed[FILLING].passes)
+        exports[WARM] = Export(filled_in.median, size_of(cache))
         for name, python in pythons.items():
             folder = home / name.lower()
             try:
@@ -102,12 +112,19 @@ def compare(
                 clients[name] = reader(f"{_MODULES[name]}:open_client", folder, python)
             except BenchError as error:
                 failures[name] = str(error)
-        details = {name: each.details for name, each in (clients | pair).items() if name != CEILING}
+        details = {name: each.details for name, each in (clients | pair).items()}
         _check_same_rows(details, home)
-        figures, failed = measure(clients, rounds, may_fail=pythons)
+        # litData is too slow for more than a few rounds, and too far behind to need them.
+        close = [name for name in (PARQUET, IN_MEMORY) if name in clients]
+        local, failed = timed(clients, may_fail=pythons, ratios=[(WARM, name) for name in close])
+        job = Job(workload, host, int(port), recording)
+        ceiling = stack.enter_context(remote_client("bench.peers.ceiling:open_ceiling", job))
+        against_server, _ = timed(
+            {WARM: replace(clients[WARM], train=None), CEILING: ceiling}, ratios=[(WARM, CEILING)]
+        )
 
     section.method["tables"][workload.name] = details
-    for name, own in (figures | streamed).items():
+    for name, own in (against_server | local | streamed).items():
         export = exports.get(name)
         section.rows.append(
             own.row(workload.name, name, workload.row_bytes)
@@ -115,42 +132,24 @@ def compare(
         )
     for name, reason in (failures | failed).items():
         section.absent.append({"Table": workload.name, "Client": name, "Reason": reason})
-    section.targets += targets(workload.name, figures | streamed)
+    section.targets += targets(workload.name, *map(passes_of, (against_server, local, streamed)))
 
 
-def targets(table: str, figures: Mapping[str, Figures]) -> list[Target]:
+def targets(table: str, *measurements: Mapping[str, list[Pass]]) -> list[Target]:
+    """Each ratio is from the measurement in which its two clients took turns."""
     bounds = [
         (WARM, CEILING, TIMES_THE_CEILING.get(table)),
-        (WARM, PARQUET, 1),
+        (WARM, IN_MEMORY, TIMES_IN_MEMORY.get(table)),
+        (WARM, PARQUET, TIMES_PARQUET.get(table, 1)),
         (WARM, LITDATA, 1),
         (FILLING, UNCACHED, SHARE_WHILE_FILLING),
     ]
     return [
-        Target(table, f"{own}, over {other}", ratio(figures[own].passes, figures[other].passes), at)
-        for own, other, at in bounds
-        if at and other in figures
+        Target(table, f"{own}, over {other}", ratio(passes[own], passes[other]), bound)
+        for own, other, bound in bounds
+        for passes in measurements
+        if bound and other in passes
     ]
-
-
-def _while_filling(
-    clients: dict[str, Client], empty: Callable[[], None], rounds: int
-) -> dict[str, Figures]:
-    """The two take turns, and the cache is emptied outside the time of either."""
-    filling, names = clients[FILLING], list(clients)
-
-    def train() -> Training:
-        assert filling.train is not None
-        empty()
-        return filling.train()
-
-    empty()
-    figures, _ = measure(clients | {FILLING: replace(filling, train=train)}, 1)
-    for _ in range(rounds - 1):
-        names.reverse()
-        for name in names:
-            empty()
-            figures[name].passes.append(time_pass(name, clients[name]))
-    return figures
 
 
 def _empty(cache: Path) -> None:

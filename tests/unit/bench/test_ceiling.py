@@ -3,9 +3,11 @@ from dataclasses import replace
 import pytest
 
 from bench.harness import observe
+from bench.harness.options import Options
 from bench.harness.replayer import ReplayNode
-from bench.harness.timing import BenchError, Job, time_pass
+from bench.harness.timing import BenchError, Job, ReadError, time_pass
 from bench.harness.workloads import WORKLOADS, Field, Workload
+from bench.modes import replay
 from bench.peers.ceiling import open_ceiling
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
 
@@ -52,7 +54,7 @@ def test_a_lost_slice_fails_the_pass(job):
 
 def test_an_error_from_the_server_fails_the_pass(node, job):
     node.script = lambda request: error(0x1200, "too slow")
-    with open_ceiling(job) as ceiling, pytest.raises(BenchError, match="0x1200: too slow"):
+    with open_ceiling(job) as ceiling, pytest.raises(ReadError, match="0x1200: too slow"):
         ceiling.read()
 
 
@@ -63,3 +65,20 @@ def test_it_agrees_with_the_loader_on_every_replayed_workload(name):
         job = recorded_job(workload, node)
         with open_ceiling(job) as ceiling:
             assert ceiling.read() == job.recording.rows == workload.rows
+
+
+def test_the_receiver_of_mode_replay_repeats_the_requests_of_the_timed_loader(monkeypatch):
+    monkeypatch.setenv("FASTCASS_PAGE_BYTES", "256KiB")
+    workload, sent = replace(WORKLOADS["blob3k"], partitions=20_000), {}
+    options = Options((), 1, None, pin_memory=False)
+    with (
+        ReplayNode(workload, workload.partitions) as node,
+        replay.open_clients(workload, node.address, options) as clients,
+    ):
+        for name, client in clients.items():
+            node.requests = []
+            assert client.read() == workload.rows
+            sent[name] = sorted(
+                (r.values, r.page_rows, r.paging_state or b"") for r in node.requests
+            )
+    assert sent[replay.RECEIVER] == sent[replay.OURS]

@@ -4,6 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from bench.harness.timing import Pass, Training
+from bench.harness.workloads import WORKLOADS
+from bench.modes import cached, replay
 from bench.modes.server import targets
 from bench.reports import charts, report
 from bench.reports.figures import Figures
@@ -61,10 +63,34 @@ def test_the_lead_is_over_the_closest_peer_and_never_over_the_ceiling(table, ver
     assert (cpu.measured.median, cpu.verdict) == (pytest.approx(0.8), "missed")
 
 
+@pytest.mark.parametrize(
+    ("table", "verdicts"),
+    [
+        ("tabular", {"arrays in memory": "missed", "Parquet": "missed"}),
+        ("blob3k", {"Parquet": "met"}),
+    ],
+)
+def test_the_warm_cache_is_held_to_more_on_narrow_rows(table, verdicts):
+    seconds = {cached.WARM: 1.0, cached.PARQUET: 1.29, cached.IN_MEMORY: 0.99}
+    found = cached.targets(table, {name: [Pass(10, each, 1)] for name, each in seconds.items()})
+    assert {each.figure.partition("over ")[2]: each.verdict for each in found} == verdicts
+
+
+@pytest.mark.parametrize(
+    ("receiver_seconds", "is_pinned", "verdict"),
+    [(0.61, True, "met"), (0.59, True, "missed"), (0.61, False, "not judged")],
+)
+def test_replay_is_held_to_the_receiver_on_one_core(receiver_seconds, is_pinned, verdict):
+    timed = {replay.OURS: [Pass(10, 1, 1)], replay.RECEIVER: [Pass(10, receiver_seconds, 1)]}
+    (share,) = replay.targets(WORKLOADS["vector"], timed, is_pinned)
+    assert share.verdict.startswith(verdict)
+
+
 def test_saved_results_give_the_same_tables_and_charts(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "_RESULTS", tmp_path)
     timed = passes([2, 4, 5], [1, 2, 3])
     section = Section("Title", {}, targets=targets("list", timed))
+    section.targets += targets("series", {}, missing=["broken"])
     for name, each in timed.items():
         section.rows.append(Figures(each, Training(0.1, None), None).row("list", name, 100))
     section.absent.append({"Table": "list", "Client": "broken", "Reason": "It has no wheel."})
