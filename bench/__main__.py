@@ -55,7 +55,7 @@ MAIN_MODES = ("server", "cached", "replay")
 MODES_WITHOUT_SERVER = ("replay", "decoder", "beside", "scale", "planning", "memory")
 MODES_WITH_HOSTS = ("server", *MODES_WITHOUT_SERVER)
 QUICK_ROUNDS = 3
-SECONDS, QUICK_SECONDS = 120, 25
+SECONDS, QUICK_SECONDS = 120, 20
 
 _log = logging.getLogger("bench")
 

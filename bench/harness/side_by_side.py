@@ -1,15 +1,17 @@
 """Times clients in turns until the ratios of their rates are precise, or the time is spent."""
 
+import gc
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from bench.harness.intervals import median_interval
-from bench.harness.timing import BenchError, Client, Pass, rate_ratios, time_pass
+from bench.harness.timing import BenchError, Client, Pass, frozen_heap, rate_ratios, time_reads
 
 MIN_PASS_SECONDS = 0.5
 MIN_PRECISE_ROUNDS = 10  # Fewer rounds agree by chance too often to stop on.
 
 
+@frozen_heap()  # Once for all passes, since a full collection takes almost as long as a short one.
 def time_until_precise(
     clients: Mapping[str, Client],
     ratios: Collection[tuple[str, str]],
@@ -44,10 +46,11 @@ def time_until_precise(
         if not names:
             return passes
         for name in _order(names, number):
+            gc.collect()  # No client pays for the garbage of the one before.
             started = time.perf_counter()
             try:
                 min_seconds = MIN_PASS_SECONDS if name in compared else 0
-                passes[name].append(time_pass(name, clients[name], min_seconds))
+                passes[name].append(time_reads(name, clients[name], min_seconds))
             except BenchError as error:
                 if not failed:
                     raise

@@ -162,17 +162,27 @@ def time_rounds(
     return passes
 
 
-def time_pass(name: str, client: Client, min_seconds: float = 0) -> Pass:
-    """Time one read, or as many as it takes to fill `min_seconds`, and return their totals."""
-    # A client that makes many objects should not pay for collections that walk all of torch.
+def time_pass(name: str, client: Client) -> Pass:
+    with frozen_heap():
+        return time_reads(name, client, min_seconds=0)
+
+
+@contextmanager
+def frozen_heap() -> Iterator[None]:
+    """A client that makes many objects should not pay for collections that walk all of torch."""
     gc.collect()
     gc.freeze()
     try:
-        total = _time_read(name, client)
-        while total.seconds < min_seconds:
-            total = Pass(*map(operator.add, total, _time_read(name, client)))
+        yield
     finally:
         gc.unfreeze()
+
+
+def time_reads(name: str, client: Client, min_seconds: float) -> Pass:
+    """Time one read, or as many as it takes to fill `min_seconds`, and return their totals."""
+    total = _time_read(name, client)
+    while total.seconds < min_seconds:
+        total = Pass(*map(operator.add, total, _time_read(name, client)))
     return total
 
 

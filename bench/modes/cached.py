@@ -80,9 +80,9 @@ def compare(
     home = FOLDER / f"{workload.name}-{_digest(workload, _LITDATA_NEEDS)}"
     scan = made(home / "arrays") or make(home / "arrays", partial(_scan, workload, address))
     exports, failures = {IN_MEMORY: scan}, {}
-    # Three measurements share the time, so that slow passes from the server leave rounds for the
-    # fast ones from a local copy.
-    timed = partial(measure, rounds=options.rounds, seconds=options.seconds / 3)
+    # The two measurements with slow passes from the server get a quarter of the time each, which
+    # leaves half for the readers of a local copy.
+    timed = partial(measure, rounds=options.rounds, seconds=options.seconds / 4)
 
     with ExitStack() as stack:
         cache = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home))) / "cache"
@@ -116,7 +116,12 @@ def compare(
         _check_same_rows(details, home)
         # litData is too slow for more than a few rounds, and too far behind to need them.
         close = [name for name in (PARQUET, IN_MEMORY) if name in clients]
-        local, failed = timed(clients, may_fail=pythons, ratios=[(WARM, name) for name in close])
+        local, failed = timed(
+            clients,
+            may_fail=pythons,
+            ratios=[(WARM, name) for name in close],
+            seconds=options.seconds / 2,
+        )
         job = Job(workload, host, int(port), recording)
         ceiling = stack.enter_context(remote_client("bench.peers.ceiling:open_ceiling", job))
         against_server, _ = timed(
