@@ -37,7 +37,7 @@ def loaded_server(workloads: Sequence[Workload]) -> Iterator[LocalCassandra]:
         server.start()
         _write_missing_tables(server, workloads)
         with server.connect() as session:
-            _wait_for_compaction(session)
+            wait_for_compaction(session)
         yield server
     finally:
         if not was_running:
@@ -130,7 +130,7 @@ def _statements(
             yield batch
 
 
-def _wait_for_compaction(session: Session) -> None:
+def wait_for_compaction(session: Session) -> None:
     """One compaction can set off the next, so a single look is not enough."""
     quiet_since, announced = time.monotonic(), False
     while time.monotonic() - quiet_since < _QUIET_SECONDS:

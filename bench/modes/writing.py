@@ -72,7 +72,7 @@ def _compare(
     address: str, session: Session, workload: Workload, key: str | None, rounds: int
 ) -> dict[str, list[Pass]]:
     rows = min(_MOST_ROWS, _MOST_BYTES // workload.row_bytes)
-    arrays = _arrays(workload, rows)
+    arrays = random_arrays(workload, rows)
     empty = {name: array[:0] for name, array in _keyed(arrays, key, 0, rows).items()}
     settings = settings_for(address, {}, consistency="LOCAL_QUORUM")
     wanted = PrimaryKey.parse(key) if key else None
@@ -135,7 +135,7 @@ def _own_tables(session: Session) -> Iterator[None]:
         drop()
 
 
-def _arrays(workload: Workload, rows: int) -> Arrays:
+def random_arrays(workload: Workload, rows: int) -> Arrays:
     random, arrays = np.random.default_rng(SEED), {}
     for field in workload.fields:
         shape = (rows,) if field.kind in ("int", "float") else (rows, field.length)

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from fastcass._util.lifetime import FORKED as FORKED
+from fastcass._util.lifetime import FORKED
 from fastcass.errors import StoppedError
 
 T = TypeVar("T")

@@ -27,9 +27,9 @@ from fastcass._sources.base import ScanOptions
 from fastcass._sources.cassandra.backlog import Backlog, Turn
 from fastcass._sources.cassandra.catalog import Host
 from fastcass._sources.cassandra.client import Client, Query
-from fastcass._sources.cassandra.engine import FORKED, Engine
+from fastcass._sources.cassandra.engine import Engine
 from fastcass._sources.cassandra.pacing import Pace
-from fastcass._util.lifetime import CLOSED, Lifetime
+from fastcass._util.lifetime import CLOSED, FORKED, Lifetime
 from fastcass.errors import StoppedError
 
 _GROWTH = 4  # Pages grow by this factor: a jump to full size would keep the loop waiting.
