@@ -14,6 +14,7 @@ cdef extern from "swap.h" nogil:
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address)
+    void prefetch_for "__builtin_prefetch"(const void* address, int is_writing)
 
 
 cdef enum:

@@ -7,6 +7,7 @@
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from cpython.unicode cimport PyUnicode_DecodeUTF8
@@ -14,7 +15,9 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from casts cimport Number, width_of
-from cursor cimport Cursor, load_be32, prefetch, prefetch_row, swap_one, take, take_cell
+from cursor cimport (
+    Cursor, load_be32, prefetch, prefetch_for, prefetch_row, swap_one, take, take_cell
+)
 from fields cimport (
     FILL, FIXED, MALFORMED, MOST_BYTES, OFFSETS, OK, PADDED, RAGGED, VALID, VALUES, Encoding,
     Extent, Field, NullRule, Role, Status, find_streaks, is_missing, is_plain, write_cells,

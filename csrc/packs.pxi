@@ -6,6 +6,7 @@
 cdef enum:
     VARYING = -1
     UNSEEN = -2
+    LINES_AHEAD = 4  # A block of four-byte cells fills this many cache lines for each column.
 
 
 cdef struct Strand:  # One column, while it is read or written.
@@ -162,6 +163,7 @@ cdef void interleave(
     cdef uint8_t* ends[BLOCK_ROWS]  # How far each row has been written. NULL if it is left out.
     cdef Py_ssize_t sizes[BLOCK_ROWS]
     cdef Py_ssize_t index, row, block, first = 0, fixed = 4 * column_count
+    cdef const uint8_t* ahead_at
     cdef Cursor ahead, cell = Cursor(NULL, 0)
     for index in range(column_count):
         fixed += max(strands[index].width, 0)
@@ -178,7 +180,13 @@ cdef void interleave(
         for row in range(block):
             ends[row] = to if flags == NULL or flags[first + row] else NULL
             to += sizes[row] if ends[row] != NULL else 0
+        ahead_at = to  # The next block is fetched meanwhile, a few lines for each column.
         for index in range(column_count):
+            for _ in range(LINES_AHEAD):
+                prefetch_for(ahead_at, 1)
+                ahead_at += 64
+            prefetch(strands[index].left.at + 4 * 64)
+            prefetch(strands[index].left.at + 5 * 64)
             if strands[index].width == 4:
                 spread_fixed(&strands[index].left, 4, ends, block)
             elif strands[index].width == 8:

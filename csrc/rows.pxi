@@ -44,11 +44,15 @@ cdef class Rows:
     def __len__(self):
         return self.count
 
-    def extend(self, const uint8_t[::1] data, Py_ssize_t row_count, Py_ssize_t max_bytes, origin):
+    def extend(
+        self, const uint8_t[::1] data, Py_ssize_t row_count, Py_ssize_t max_bytes, origin,
+        Py_ssize_t row_bytes=0,
+    ):
         """Add up to `row_count` rows from the start of `data`, until `nbytes` reaches `max_bytes`.
 
         Returns the rows and the bytes of `data` that were taken, or None if it ends inside a row.
-        Raises OverflowError for a cell over the limit.
+        Raises OverflowError for a cell over the limit. With `row_bytes`, each row is taken to have
+        that size, and none is read. A wrong size is safe, since every reader checks its cells.
         """
         cdef Cursor page = Cursor(&data[0], data.shape[0])
         cdef Py_ssize_t added
@@ -56,9 +60,12 @@ cdef class Rows:
             return None
         self.rows = <Cursor*>resize(self.rows, self.count + row_count, sizeof(Cursor))
         self.pages.append((data, origin))
-        thread = release_gil_if(row_count >= BRIEF_ROWS)
-        added = self.index(&page, row_count, max_bytes)
-        restore_gil(thread)
+        if 0 < row_bytes <= MOST_BYTES:
+            added = self.index_evenly(&page, row_count, max_bytes, row_bytes)
+        else:
+            thread = release_gil_if(row_count >= BRIEF_ROWS)
+            added = self.index(&page, row_count, max_bytes)
+            restore_gil(thread)
         if added == OVERSIZED:
             raise OverflowError("a cell is over the limit")
         if added == CUT_SHORT:
@@ -83,6 +90,30 @@ cdef class Rows:
             self.nbytes += size + INDEX_BYTES
             added += 1
         return added
+
+    cdef Py_ssize_t index_evenly(
+        self, Cursor* page, Py_ssize_t row_count, Py_ssize_t max_bytes, Py_ssize_t size
+    ) noexcept:
+        cdef Py_ssize_t row
+        cdef Cursor whole
+        cdef Cursor* to = self.rows + self.count
+        if self.nbytes >= max_bytes:
+            return 0
+        row_count = min(row_count, (max_bytes - self.nbytes - 1) // (size + INDEX_BYTES) + 1)
+        if not take(page, row_count * size, &whole):
+            return CUT_SHORT
+        for row in range(row_count):
+            to[row] = Cursor(whole.at + row * size, size)
+        self.nbytes += row_count * (size + INDEX_BYTES)
+        return row_count
+
+    def common_size(self):
+        """Return the size that every row has, or 0 if they differ or there are none."""
+        cdef Py_ssize_t row
+        for row in range(self.count):
+            if self.rows[row].left != self.rows[0].left:
+                return 0
+        return self.rows[0].left if self.count else 0
 
     cdef inline bint repeats_last_row(self, Cursor page, Py_ssize_t size) noexcept nogil:
         """Whether the next row's cells have the same lengths as the last row's.
@@ -206,6 +237,25 @@ cdef class Rows:
         finally:
             PyMem_Free(cells)
         return values
+
+    def gather(self, list pages, const int64_t[:, ::1] extents, origin):
+        """Add one row from each of `pages`, which are memoryviews, from a start up to a stop."""
+        cdef Py_ssize_t index
+        cdef const Py_buffer* page
+        if extents.shape[0] != len(pages) or extents.shape[1] != 2:
+            raise ValueError("each page needs a start and a stop")
+        self.rows = <Cursor*>resize(self.rows, self.count + len(pages), sizeof(Cursor))
+        for index in range(len(pages)):
+            if not isinstance(pages[index], memoryview):
+                raise TypeError("a page is a memoryview")
+            page = PyMemoryView_GET_BUFFER(pages[index])
+            if not 0 <= extents[index, 0] < extents[index, 1] <= page.len:
+                raise IndexError(f"bytes {extents[index, 0]} to {extents[index, 1]}")
+            self.pages.append((pages[index], origin))
+            self.rows[self.count].at = <const uint8_t*>page.buf + extents[index, 0]
+            self.rows[self.count].left = extents[index, 1] - extents[index, 0]
+            self.nbytes += self.rows[self.count].left + INDEX_BYTES
+            self.count += 1
 
     def extents(self):
         """Return each row's start and stop in its page, as int64s. All must be of one page."""

@@ -29,6 +29,9 @@ class Page(NamedTuple):
     paging_state: bytes | None = None  # Requests the query's next page. None on the last one.
     origin: Origin = Origin()
     ends_slice: bool = False
+    # Two hints from a source that happens to know them. Neither changes the rows or their order.
+    row_bytes: int = 0  # The size of every row, if they all have one. It saves walking the rows.
+    is_followed: bool = False  # The slice's next page can be had without waiting.
 
     def cells(self) -> Iterator[Row]:
         """Yield each row's cells. This is the slow way, for samples and error messages."""

@@ -25,7 +25,6 @@ from fastcass._ops.count import all_slices
 from fastcass._ops.keys import KeyCollector, Keys
 from fastcass._ops.lookups import KeyedRows, decode_found
 from fastcass._pipeline.opening import OpenTable
-from fastcass._pipeline.stages import index_rows
 from fastcass._sources.base import ScanOptions
 from fastcass._sources.cache.mapped import MappedPieces, SeenPiece
 from fastcass._sources.cache.source import CachedSource
@@ -97,17 +96,13 @@ class CachedRows:
     def read(self, indices: Iterable[int], take: Take[Slab], batched: bool = True) -> Decoded[Slab]:
         places = self.keys.places(indices)
         numbers = self._places.piece_ends.searchsorted(places, "right").tolist()
-        pieces = {number: self._pieces.data(number) for number in set(numbers)}
-        extents = self._places.extents[places].tolist()
-        stored = [
-            data[start:stop]
-            for number, (start, stop) in zip(numbers, extents, strict=True)
-            if (data := pieces[number])
-        ]
-        rows = Rows(len(self._columns))
-        index_rows(rows, memoryview(b"".join(stored)), len(stored), Origin())
-        if len(stored) < len(places):
-            is_stored = np.array([bool(pieces[number]) for number in numbers])
+        pieces, extents = [*map(self._pieces.data, numbers)], self._places.extents[places]
+        stored, rows = [*filter(None, pieces)], Rows(len(self._columns))
+        if len(stored) == len(pieces):
+            rows.gather(stored, extents, Origin())
+        else:
+            is_stored = np.array([*map(bool, pieces)])
+            rows.gather(stored, extents[is_stored], Origin())
             order = np.cumsum(is_stored) - 1
             order[~is_stored] = self._by_key.fetch_into(rows, places[~is_stored])
             rows.select(order.tolist())

@@ -68,7 +68,7 @@ class Decoding(Generic[Slab]):
 
     def _jobs(self, rows: EpochRows, batches: Iterator[BatchRows]) -> Iterator[Job[Prepared]]:
         """Group `batches` into jobs. No batch is held back to wait for the rows of a later one."""
-        max_count = 1
+        max_count, mark = 1, None
         while group := list(islice(batches, 1)):
             share = self._share(rows, group[0])
             at_hand = rows.at_hand() // (self._batch_size or 1)
@@ -77,7 +77,10 @@ class Decoding(Generic[Slab]):
             )
             max_count = min(max_count * _GROWTH, _MAX_BATCHES)
             yield Job(partial(self._prepared, rows, group), share * len(group))
-            del group  # Its pages must not stay while the next ones are awaited.
+            mark = group[-1][1].mark
+            del group  # Its earlier windows must not stay while the next is awaited.
+        if mark:  # The end of an epoch keeps its last position, which takes a pass over a window.
+            mark.place()
 
     def _share(self, rows: EpochRows, batch: BatchRows) -> float:
         """Return the share of the queue that `batch`, or another from its windows, takes up.

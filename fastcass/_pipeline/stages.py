@@ -100,11 +100,16 @@ class RowFilter(NamedTuple):
 
 
 def index_rows(
-    rows: Rows, data: memoryview, count: int, origin: Origin, max_bytes: int = sys.maxsize
+    rows: Rows,
+    data: memoryview,
+    count: int,
+    origin: Origin,
+    max_bytes: int = sys.maxsize,
+    row_bytes: int = 0,
 ) -> tuple[int, int]:
     """Add up to `count` rows to `rows`. Returns how many, and their size in bytes."""
     try:
-        taken = rows.extend(data, count, max_bytes, origin)
+        taken = rows.extend(data, count, max_bytes, origin, row_bytes)
     except OverflowError:
         raise DataError(
             f"A row holds a cell over {CELL_LIMIT}. Leave its column out of columns=."

@@ -2,8 +2,8 @@
 
 A window is consecutive rows that are held in memory and shuffled together. The manual calls it a
 shuffle buffer. It is also the unit of resuming: a position is where a window starts, and how many
-of its rows have been delivered. Without a shuffle, windows do not affect the order, so each page
-is one and nothing waits for more. docs/order.md has the theory.
+of its rows have been delivered. Without a shuffle, windows do not affect the order, so one ends
+with its page and nothing waits for more. docs/order.md has the theory.
 """
 
 import sys
@@ -12,12 +12,14 @@ from functools import cached_property
 
 import xxhash
 
-from fastcass._cql.page import Origin, Page
+from fastcass._cql.page import Page
 from fastcass._native.decoder import Rows
 from fastcass._pipeline.stages import RowFilter, index_rows
 from fastcass._plan import checkpoint
 from fastcass._plan.order import mix
 from fastcass._plan.runs import Bookmark, Position, Run
+
+_JOINED_BYTES = 2 << 20
 
 
 class Window:
@@ -36,7 +38,7 @@ class Window:
         self.rows = Rows(len(row_filter.names))
         self.padding = padding
         self.dropped_rows = 0
-        # A shuffled or resumed window ends at `run.window_bytes`. Any other ends with its page.
+        # A shuffled or resumed window ends at `run.window_bytes`. Any other ends with a page.
         self.has_size = self.run.is_shuffled or self.run.digest is not None
         self._filter = row_filter
         self._chunks: list[memoryview] = []
@@ -58,12 +60,19 @@ class Window:
         return checkpoint.dump_position(Position((run, *self._later_runs), self.padding))
 
     def add(
-        self, data: memoryview, count: int, origin: Origin, max_bytes: int
+        self, data: memoryview, count: int, page: Page, max_bytes: int
     ) -> tuple[int, memoryview]:
-        """Take up to `count` rows, until it holds `max_bytes`. Returns how many, and the rest."""
-        added, size = index_rows(self.rows, data, count, origin, max_bytes)
+        """Take up to `count` rows from `data`, a part of `page`, until it holds `max_bytes`.
+
+        Returns how many it took, and the rest of `data`.
+        """
+        added, size = index_rows(self.rows, data, count, page.origin, max_bytes, page.row_bytes)
         self._chunks.append(data[:size])
         return added, data[size:]
+
+    def ends_with(self, page: Page) -> bool:
+        """A window without a size takes small pages together, as long as it waits for none."""
+        return not self.has_size and (not page.is_followed or self.rows.nbytes >= _JOINED_BYTES)
 
     def sealed(self) -> "Window":
         """Run the row stages, and shuffle what they leave."""
@@ -108,9 +117,9 @@ def cut_windows(
                 data = _skip(page, row - page_row) if page_row < row < stop else page.data
                 while row < stop:
                     max_bytes = run.window_bytes if window.has_size else sys.maxsize
-                    added, data = window.add(data, stop - row, page.origin, max_bytes)
+                    added, data = window.add(data, stop - row, page, max_bytes)
                     row += added
-                    if window.rows.nbytes >= max_bytes or not window.has_size:
+                    if window.rows.nbytes >= max_bytes or window.ends_with(page):
                         yield window.sealed()
                         window = window.following(place, row, _bookmark(page, page_row, row))
                 if page.ends_slice:
@@ -130,7 +139,7 @@ def cut_unordered_windows(
     window = Window(runs, row_filter, padding=padding)
     slices = windows = 0
     for page in pages:
-        window.add(page.data, page.row_count, page.origin, sys.maxsize)
+        window.add(page.data, page.row_count, page, sys.maxsize)
         slices += page.ends_slice
         is_full = slices == run.window_slices or window.rows.nbytes >= run.window_bytes
         if is_full or not run.is_shuffled:

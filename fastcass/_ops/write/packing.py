@@ -17,8 +17,8 @@ from fastcass._sources.packed.manifest import Manifest, Stripe
 
 STRIPE_BYTES = 32 << 20  # Of rows and their index, as a shuffle counts them.
 # A pack is large enough for a request's cost not to matter, and small enough that a shuffle buffer
-# holds some hundreds. Narrow samples take far more memory as rows than they do in a pack.
-PACK_BYTES, UNPACKED_BYTES = 512 << 10, 1 << 20
+# holds about a hundred or more. Narrow samples take far more memory as rows than they do in a pack.
+PACK_BYTES, UNPACKED_BYTES = 1 << 20, 2 << 20
 
 _MAX_PACK_BYTES = 8 << 20  # Half of what a server takes in one write.
 _OTHER_DEALS = 8

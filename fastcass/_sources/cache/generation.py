@@ -1,11 +1,13 @@
 """The pieces of one generation, as a loader reads them."""
 
 import os
+import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
 from fastcass._cql.page import Page
+from fastcass._native.decoder import Rows
 from fastcass._sources.cache.entry import Manifest
 from fastcass._sources.cache.piece import (
     EMPTY_PIECE_BYTES,
@@ -82,6 +84,15 @@ class Generation:
                 return None
             size = sum(len(page.data) for page in pages)
             if len(self._kept) < _MAX_KEPT_PIECES and self._kept_bytes + size <= _MAX_KEPT_BYTES:
-                self._kept[name] = pages
+                self._kept[name] = pages = [*map(_measured, pages)]
                 self._kept_bytes += size
             return pages
+
+
+def _measured(page: Page) -> Page:
+    """Return `page` with any common size of its rows, which spares later epochs walking them."""
+    rows = Rows(page.column_count)
+    with suppress(OverflowError):
+        if rows.extend(page.data, page.row_count, sys.maxsize, page.origin):
+            return page._replace(row_bytes=rows.common_size())
+    return page

@@ -40,8 +40,10 @@ class MappedPieces:
 
     def data(self, number: int) -> memoryview | None:
         """Return the piece's rows, or None if the cache does not hold them."""
-        with suppress(KeyError):
+        try:
             return self._mapped[number]
+        except KeyError:
+            pass
         if len(self._mapped) >= _MAX_MAPPED:
             with suppress(KeyError):
                 self._mapped.popitem()

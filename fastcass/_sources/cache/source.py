@@ -32,12 +32,15 @@ class _Piece(NamedTuple):
     rows: Slice  # What it holds: a part of one region.
     ends_slice: bool  # Whether it is the last piece of the slice that was asked for.
 
-    def stamped(self, page: Page, *, is_last: bool) -> Page:
+    def stamped(self, page: Page, *, is_last: bool, is_stored: bool = False) -> Page:
         """Return `page` without a paging state, and so with no bookmark: a piece is read whole."""
         ranges = self.rows.own_regions()[0].arc.ranges or [TokenRange(0, 0)]
         origin = Origin((min(ranges).start, max(ranges).end))
         ends_slice = self.ends_slice and is_last
-        return Page(page.data, page.row_count, page.column_count, None, origin, ends_slice)
+        data, row_count, column_count, *_ = page
+        return Page(
+            data, row_count, column_count, None, origin, ends_slice, page.row_bytes, is_stored
+        )
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ class CachedSource:
             return
         for number, page in enumerate(pages or [EMPTY_PAGE], start=1):
             options.meter.cached_rows += page.row_count
-            yield piece.stamped(page, is_last=number >= len(pages))
+            yield piece.stamped(page, is_last=number >= len(pages), is_stored=True)
 
     @contextmanager
     def _writer(self, generation: Generation) -> Iterator[PieceWriter]:

@@ -61,7 +61,8 @@ class Unpacker:
         except ColumnError as error:
             finding = f"does not hold {pack.samples:,} values"
             raise self._damaged(pack, self._names[error.args[0]], finding) from None
-        return Page(data, count, len(columns))
+        is_even = count and all(width != cells.VARYING for width, _ in columns)
+        return Page(data, count, len(columns), row_bytes=len(data) // count if is_even else 0)
 
     def _damaged(self, pack: Pack, name: str, finding: str) -> DataError:
         return DataError(

@@ -152,7 +152,7 @@ class PackedSource:
                     columns = unpacker.columns(pack, page if unpacker.stored else None)
                     page = unpacker.page(pack, columns, _kept(pack, start, stop, split))
                     del columns
-                yield Page(page.data, page.row_count, page.column_count, None, origin, ends_slice)
+                yield page._replace(paging_state=None, origin=origin, ends_slice=ends_slice)
 
     def _unpacker(self, names: Names) -> Unpacker:
         return Unpacker(self.info.name, self.manifest, self._store, names)
