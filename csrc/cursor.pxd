@@ -9,6 +9,8 @@ cdef extern from "swap.h" nogil:
     uint64_t load_be64(const uint8_t* source)
     void swap_one(uint8_t* to, const uint8_t* source, size_t width)
     void swap_dense(uint8_t* to, const uint8_t* source, size_t count, size_t width)
+    void swap_streaming(uint8_t* to, const uint8_t* source, size_t count, size_t width)
+    void end_streaming()
     size_t swap_prefixed(uint8_t* to, const uint8_t* source, size_t count, size_t width)
 
 

@@ -150,8 +150,11 @@ cdef class Decoder:
                 opened += 1
                 if not fits(fields, self.field_count, &targets[opened - 1], own_offsets):
                     raise ValueError(f"{targets[opened - 1].rows} rows do not fit their slab")
+            for index in range(self.field_count):
+                fields[index].is_streamed = size >= STREAMED_BYTES
             thread = release_gil_if(size >= BRIEF_BYTES)
             status = self.write_all(fields, targets, count, spans, offsets, &failure)
+            end_streaming()
             restore_gil(thread)
             if status != OK:
                 column = fields[failure.field].column

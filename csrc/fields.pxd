@@ -6,8 +6,8 @@ from libc.string cimport memcpy, memset
 
 from casts cimport BOOL, UINT8, Number, cast
 from cursor cimport (
-    Cursor, prefetch_distant, prefetch_row, swap_dense, swap_one, swap_prefixed, take, take_cell,
-    take_int,
+    Cursor, prefetch_distant, prefetch_row, swap_dense, swap_one, swap_prefixed, swap_streaming,
+    take, take_cell, take_int,
 )
 
 
@@ -64,6 +64,7 @@ cdef struct Field:
     Py_ssize_t offset  # Within a row of that array.
     Py_ssize_t stride  # 0 for RAGGED values.
     Py_ssize_t streak  # How many fields, from this one, `write_streak` can do at once.
+    bint is_streamed  # Whether long cells bypass the processor's cache.
     uint8_t* to  # Where the next row goes.
     Py_ssize_t room  # For RAGGED values: the bytes from `to` to the end of the slab.
     int64_t items  # For OFFSETS: the sum so far.
@@ -92,12 +93,19 @@ cdef inline Status write_nulls(
     return OK
 
 
+cdef inline void copy_numbers(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
+    if field.is_streamed:
+        swap_streaming(row, cell.at, field.count, field.source_width)
+    else:
+        swap_dense(row, cell.at, field.count, field.source_width)
+
+
 cdef inline Status write_dense(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
     cdef Py_ssize_t index
     if cell.left != field.count * field.source_width:
         return MALFORMED
     if keeps_type(field):
-        swap_dense(row, cell.at, field.count, field.source_width)
+        copy_numbers(field, row, cell)
         return OK
     for index in range(field.count):
         if not cast(
@@ -160,7 +168,7 @@ cdef inline Status write_cell(const Field* field, uint8_t* row, Cursor cell) noe
     if cell.left != field.count * field.source_width:
         return WRONG_LENGTH
     if field.source == UINT8:
-        memcpy(row, cell.at, cell.left)
+        copy_numbers(field, row, cell)
         return OK
     return write_dense(field, row, cell)
 

@@ -16,7 +16,8 @@ from libc.string cimport memcpy, memset
 
 from casts cimport Number, width_of
 from cursor cimport (
-    Cursor, load_be32, prefetch, prefetch_for, prefetch_row, swap_one, take, take_cell
+    Cursor, end_streaming, load_be32, prefetch, prefetch_for, prefetch_row, swap_one, take,
+    take_cell,
 )
 from fields cimport (
     FILL, FIXED, MALFORMED, MOST_BYTES, OFFSETS, OK, PADDED, RAGGED, VALID, VALUES, Encoding,
@@ -51,6 +52,7 @@ cdef enum:
     # and taking the GIL back from a busy thread takes 5 ms.
     BRIEF_BYTES = 128 << 10
     BRIEF_ROWS = 4096
+    STREAMED_BYTES = 2 << 20  # So much would not stay in a core's own cache anyway.
     CUT_SHORT = -1
     OVERSIZED = -2
 

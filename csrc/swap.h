@@ -76,6 +76,15 @@ static size_t dense_avx2(uint8_t *to, const uint8_t *from, size_t size, size_t w
 }
 
 __attribute__((target("avx2")))
+static void lines_avx2(uint8_t *to, const uint8_t *from, size_t size, size_t width) {
+    const __m256i reversal = reversal_avx2(width);
+    for (size_t done = 0; done < size; done += 32) {
+        __m256i numbers = _mm256_loadu_si256((const __m256i *)(from + done));
+        _mm256_stream_si256((__m256i *)(to + done), _mm256_shuffle_epi8(numbers, reversal));
+    }
+}
+
+__attribute__((target("avx2")))
 static size_t pairs_avx2(uint8_t *to, const uint8_t *from, size_t count) {
     const __m256i reversal = reversal_avx2(4), four = _mm256_set1_epi32(0x04000000);
     size_t done = 0;
@@ -157,6 +166,27 @@ static inline void swap_dense(uint8_t *to, const uint8_t *from, size_t count, si
     }
     for (size_t done = dense_kernel(to, from, size, width); done < size; done += width)
         swap_one(to + done, from + done, width);
+}
+
+/* As swap_dense, for memory that will not be read soon. Whole cache lines of a long row then go
+ * straight to memory, which saves reading them first. Call end_streaming before the row is used. */
+static inline void swap_streaming(uint8_t *to, const uint8_t *from, size_t count, size_t width) {
+#if defined(__x86_64__)
+    size_t size = count * width, head = -(uintptr_t)to & 63;
+    if (size >= 1024 && head % width == 0 && FASTCASS_HAS_AVX2) {
+        size_t lines = (size - head) & ~(size_t)63;
+        swap_dense(to, from, head / width, width);
+        lines_avx2(to + head, from + head, lines, width);
+        to += head + lines, from += head + lines, count -= (head + lines) / width;
+    }
+#endif
+    swap_dense(to, from, count, width);
+}
+
+static inline void end_streaming(void) {
+#if defined(__x86_64__)
+    _mm_sfence();
+#endif
 }
 
 /* Up to `count` numbers, each behind a four-byte length. Stops before a length that is not `width`,

@@ -1,6 +1,7 @@
 """The map-style dataset, and its batches under our own `DataLoader`."""
 
 import os
+import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from contextvars import ContextVar
@@ -22,9 +23,10 @@ from fastcass._util import parsing
 from fastcass._util.lifetime import Closing
 from fastcass._util.lookahead import Lookahead
 from fastcass.errors import StoppedError
+from fastcass.torch._collation import Collated, as_collated, is_stacked
 from fastcass.torch._devices import choose_slabs
 from fastcass.torch._slabs import PageableSlabs
-from fastcass.torch._trainers import data_parallel_shard
+from fastcass.torch._trainers import data_parallel_shard, is_default_collate_next
 from fastcass.torch._transforming import STOP_ITERATION, Workers, route
 
 _BATCHES_AHEAD = 2
@@ -89,7 +91,11 @@ class CassandraDataset(Closing, Dataset[Any]):
         outer = _fetched.set((self, waiting))
         try:
             if type(self).__getitem__ is CassandraDataset.__getitem__:
-                samples, transform = self._samples(indices), self.transform
+                batch, transform = self._batch(indices), self.transform
+                is_plain = transform is None and is_default_collate_next(sys._getframe().f_back)
+                if is_plain and len(indices) and is_stacked(batch):
+                    return [Collated(as_collated(batch))]
+                samples = samples_of(batch)
                 return samples if transform is None else [transform(each) for each in samples]
             # A subclass's `__getitem__` must see each index. Unless it also overrides `__len__`,
             # the indices are taken to be ours, and their rows are fetched ahead in one batch.
@@ -107,10 +113,12 @@ class CassandraDataset(Closing, Dataset[Any]):
         self._rows.close()
 
     def _samples(self, indices: Sequence[int]) -> list[Any]:
+        return samples_of(self._batch(indices))
+
+    def _batch(self, indices: Sequence[int]) -> Batch:
         if not self._is_in_worker and (worker := get_worker_info()):
             self._rows, self._is_in_worker = self._rows.shared_by(worker.num_workers), True
-        decoded = self._rows.read(indices, self._slabs.take)
-        return samples_of(decoded.batch(self._slabs.view))
+        return self._rows.read(indices, self._slabs.take).batch(self._slabs.view)
 
 
 def unwrapped(dataset: Any) -> tuple[CassandraDataset, list[Sequence[int]]] | None:

@@ -5,18 +5,21 @@ The private names of trainers and of torch that this adapter needs are all in th
 A trainer does not announce itself to a loader or a dataset, and each assumes something: that it is
 not sharded yet, that it has no position, or that it follows the device mesh. To lose no rows we
 have to find out. No trainer is imported for that. We look at those that are loaded already, and at
-the call stack, which alone tells who is calling. That is done once for each epoch, and not for each
-row.
+the call stack, which alone tells who is calling. That is done once for each epoch or batch, and not
+for each row.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from math import prod
 from types import FrameType
 from typing import Any, NamedTuple
 
+import torch
 import torch.distributed as dist
+from torch.utils.data import Subset
+from torch.utils.data._utils import collate, fetch
 
 from fastcass._plan.shards import Shard
 
@@ -60,6 +63,23 @@ def default_store() -> Any:
 def stop_workers(iterator: Any) -> None:
     """End the worker processes behind an iterator of torch's `DataLoader`."""
     iterator._shutdown_workers()
+
+
+def add_collation_rule(kind: type, rule: Callable[..., Any]) -> None:
+    """Have `default_collate` pass a list of samples of that type to `rule`."""
+    collate.default_collate_fn_map[kind] = rule
+
+
+def is_default_collate_next(caller: FrameType | None) -> bool:
+    """Whether what is returned to `caller` goes unchanged to torch's own way of stacking."""
+    while caller and caller.f_code is Subset.__getitems__.__code__:
+        caller = caller.f_back
+    return bool(
+        caller
+        and caller.f_code is fetch._MapDatasetFetcher.fetch.__code__
+        and caller.f_locals["self"].collate_fn is collate.default_collate
+        and collate.default_collate_fn_map.get(torch.Tensor) is collate.collate_tensor_fn
+    )
 
 
 def is_called_by(caller: Caller) -> bool:

@@ -187,3 +187,26 @@ def test_other_threads_run_during_decoding():
         if seen_half_done:
             break
     assert seen_half_done
+
+
+@pytest.mark.parametrize("dtype", ["uint8", ">i2", ">f4", ">i8"])
+def test_long_rows_of_a_large_batch_are_whole_at_any_alignment(dtype):
+    values = np.random.default_rng(0).integers(100, size=(2200, 1101)).astype(dtype)
+    rows = index([(b"".join(cell(row.tobytes()) for row in values), len(values))], 1)
+    column = Selected(0, ColumnSpec("c", CqlType("blob")))
+    arrays = ArrayFormat([plan_output(Column("c", dtype=dtype, shape=1101), [column])], list)
+    slabs = NumpySlabs()
+    (found,) = arrays.decode([(rows, 0, len(rows))], len(rows), slabs.take).batch(slabs.view)
+    assert np.array_equal(found, values)
+
+
+def test_rows_of_a_known_size_are_indexed_as_if_they_had_been_walked():
+    data = memoryview(b"".join(cell(bytes([i]) * 3) for i in range(50)))
+    for max_bytes in (0, 1, 23, 24, 500, 10**6):
+        walked, known = Rows(1), Rows(1)
+        assert known.extend(data, 50, max_bytes, None, 7) == walked.extend(
+            data, 50, max_bytes, None
+        )
+        assert known.values(0, len(known), 0, False) == walked.values(0, len(walked), 0, False)
+        assert known.nbytes == walked.nbytes
+    assert (walked.common_size(), Rows(1).extend(data, 50, 10**6, None, 8)) == (7, None)

@@ -10,7 +10,7 @@ import torch
 from fastcass import Column, Table
 from fastcass._sources.cache import mapped
 from fastcass.errors import ConfigError, DataError
-from fastcass.torch import CassandraDataset, DataLoader
+from fastcass.torch import CassandraDataset, DataLoader, _dataset
 from tests.support.encoding import int32
 from tests.support.scripted import ScriptedNode, ScriptedTable
 
@@ -86,3 +86,29 @@ def test_given_keys_are_refused_before_connecting(node, ids, tmp_path):
     with pytest.raises(ConfigError, match=r"Leave keys= out.*Subset"):
         CassandraDataset(ids, keys=[1], cache=tmp_path)
     assert not node.accepted
+
+
+@pytest.mark.parametrize(
+    ("columns", "is_whole"),
+    [
+        ("id", True),
+        (["id", Column("payload", dtype="int16", pad_to=9)], True),
+        ({"x": Column("payload", dtype="bfloat16"), "y": "id"}, True),
+        (["id", "payload"], False),
+        (Column("payload", dtype="uint8", ragged=True), False),
+    ],
+)
+def test_torchs_loader_gives_what_collating_the_samples_gives(
+    node, tmp_path, monkeypatch, columns, is_whole
+):
+    whole = CassandraDataset(
+        Table("ks.t", columns, nulls="mask", cluster=node.address), cache=tmp_path
+    )
+    dataset, indices = torch.utils.data.Subset(whole, range(100, 200)), list(range(0, 100, 9))
+    expected = torch.utils.data.default_collate([dataset[index] for index in indices])
+    taken_apart, samples_of = [], _dataset.samples_of
+    monkeypatch.setattr(_dataset, "samples_of", lambda b: taken_apart.append(b) or samples_of(b))
+    (batch,) = torch.utils.data.DataLoader(dataset, batch_sampler=[indices])
+    assert (repr(batch), not taken_apart) == (repr(expected), is_whole)
+    (samples,) = torch.utils.data.DataLoader(dataset, batch_sampler=[indices], collate_fn=list)
+    assert repr(samples) == repr([dataset[index] for index in indices])
