@@ -54,6 +54,11 @@ cdef struct Span:
     Py_ssize_t stop
 
 
+cdef struct Filled:  # How far a batch has filled one of its arrays.
+    Py_ssize_t offset  # Where the array starts in the slab.
+    Py_ssize_t size  # For ragged values, their bytes. For their offsets, the last one.
+
+
 cdef struct Failure:
     PyObject* rows
     Py_ssize_t row
@@ -63,53 +68,60 @@ cdef struct Failure:
 cdef class Decoder:
     """Writes the array columns of rows into a slab.
 
-    `strides` gives the bytes in a row of each array. `fields` are sorted by column.
+    `strides` gives the bytes in a row of each array. `fields` are sorted by column. The rows of a
+    mix's later tables, by `Rows.table`, have the fields in `others`.
 
     A decoder never changes once it is made, so any number of threads may use it at once. Each call
     of `decode` moves the write pointers of its own copy of the fields.
     """
 
-    cdef Field* fields
-    cdef Py_ssize_t field_count
+    cdef Field* fields  # Those of each table in turn.
+    cdef Py_ssize_t* starts  # Where each table's begin, and then where the last one's end.
+    cdef Py_ssize_t table_count
     cdef Py_ssize_t array_count
-    cdef tuple specs  # Keeps the memory of each Field.fill and Field.pad.
+    cdef list specs  # Keeps the memory of each Field.fill and Field.pad.
 
-    def __cinit__(self, fields, strides):
-        cdef Field* field
-        self.specs = tuple(fields)
+    def __cinit__(self, fields, strides, others=()):
+        cdef Py_ssize_t table, index = 0
+        self.specs = [tuple(own) for own in (fields, *others)]
         self.array_count = len(strides)
-        self.fields = <Field*>resize(NULL, len(self.specs), sizeof(Field))
-        for spec in self.specs:
-            field = &self.fields[self.field_count]
-            describe(field, spec, strides[spec.array])
-            if self.field_count and field.column < (field - 1).column:
-                raise ValueError("the fields are not sorted by column")
-            self.field_count += 1
-        find_streaks(self.fields, self.field_count)
+        self.fields = <Field*>resize(NULL, sum(map(len, self.specs)), sizeof(Field))
+        self.starts = <Py_ssize_t*>resize(NULL, len(self.specs) + 1, sizeof(Py_ssize_t))
+        self.starts[0] = 0
+        for table, own in enumerate(self.specs):
+            for spec in own:
+                describe(&self.fields[index], spec, strides[spec.array])
+                if index > self.starts[table] and spec.column < self.fields[index - 1].column:
+                    raise ValueError("the fields are not sorted by column")
+                index += 1
+            self.starts[table + 1] = index
+            find_streaks(self.fields + self.starts[table], len(own))
+        self.table_count = len(self.specs)
 
     def __dealloc__(self):
         PyMem_Free(self.fields)
+        PyMem_Free(self.starts)
 
     def measure(self, list spans):
         """Return how many items the spans hold for each array of ragged values, by its index."""
         cdef Rows rows
         cdef Py_ssize_t index, start, stop, row = 0, total
         cdef const Field* field
-        cdef Status status = OK
-        cdef dict items = {}
-        for index in range(self.field_count):
-            field = &self.fields[index]
-            if field.extent != RAGGED or field.role != VALUES:
-                continue
-            total = 0
-            for rows, start, stop in spans:
-                (<Rows?>rows).check(start, stop, field.column)
+        cdef dict items = {
+            spec.array: 0 for spec in self.specs[0] if (spec.extent, spec.role) == RAGGED_VALUES
+        }
+        for rows, start, stop in spans:
+            self.check(rows, start, stop)
+            for index in range(self.starts[rows.table], self.starts[rows.table + 1]):
+                field, total = &self.fields[index], 0
+                if field.extent != RAGGED or field.role != VALUES:
+                    continue
                 thread = release_gil_if(stop - start >= BRIEF_ROWS)
                 status = measure_rows(field, rows, start, stop, &total, &row)
                 restore_gil(thread)
                 if status != OK:
-                    raise CellError(PROBLEMS[status], rows, row, field.column, index)
-            items[field.array] = total // field.group
+                    raise self.error(status, rows, row, index - self.starts[rows.table])
+                items[field.array] += total // field.group
         return items
 
     def decode(self, list batches):
@@ -118,74 +130,90 @@ cdef class Decoder:
         Each span is `(rows, start, stop)`. Array i starts at `offsets[i]` of the slab.
         """
         cdef Py_ssize_t count = len(batches), opened = 0, size = 0, index, start, stop
+        cdef Py_ssize_t field_count = self.starts[self.table_count]
         cdef Target* targets = NULL
         cdef Span* spans = NULL
-        cdef Span* span
-        cdef Py_ssize_t* offsets = NULL
+        cdef Filled* arrays = NULL
         cdef Field* fields = NULL
         cdef Failure failure
         cdef Rows rows
-        if self.field_count == 0:
+        if field_count == 0:
             return
         # A copy that nothing can change, and so keeps every `Rows` alive without the GIL.
         held = [(tuple([tuple(each) for each in own]), slab, at) for own, slab, at in batches]
         try:
             targets = <Target*>resize(NULL, count, sizeof(Target))
             span = spans = <Span*>resize(NULL, sum([len(each[0]) for each in held]), sizeof(Span))
-            offsets = <Py_ssize_t*>resize(NULL, count * self.array_count, sizeof(Py_ssize_t))
-            fields = <Field*>resize(NULL, self.field_count, sizeof(Field))
-            memcpy(fields, self.fields, self.field_count * sizeof(Field))
+            arrays = <Filled*>resize(NULL, count * self.array_count, sizeof(Filled))
+            fields = <Field*>resize(NULL, field_count, sizeof(Field))
+            memcpy(fields, self.fields, field_count * sizeof(Field))
             for own, slab, at in held:
-                targets[opened].rows, targets[opened].spans = 0, len(own)
+                target, own_arrays = &targets[opened], arrays + opened * self.array_count
+                target.rows, target.spans = 0, len(own)
                 for rows, start, stop in own:
-                    (<Rows?>rows).check(start, stop, fields[self.field_count - 1].column)
+                    self.check(rows, start, stop)
                     span[0] = Span(<PyObject*>rows, start, stop)
                     span += 1
-                    targets[opened].rows += stop - start
+                    target.rows += stop - start
                     size += rows.nbytes // max(rows.count, 1) * (stop - start)
-                own_offsets = offsets + opened * self.array_count
                 for index in range(self.array_count):
-                    own_offsets[index] = at[index] if index < len(at) else -1
-                PyObject_GetBuffer(slab, &targets[opened].memory, PyBUF_WRITABLE)
+                    own_arrays[index] = Filled(at[index] if index < len(at) else -1, 0)
+                PyObject_GetBuffer(slab, &target.memory, PyBUF_WRITABLE)
                 opened += 1
-                if not fits(fields, self.field_count, &targets[opened - 1], own_offsets):
-                    raise ValueError(f"{targets[opened - 1].rows} rows do not fit their slab")
-            for index in range(self.field_count):
+                if not fits(fields, field_count, target, own_arrays):
+                    raise ValueError(f"{target.rows} rows do not fit their slab")
+            for index in range(field_count):
                 fields[index].is_streamed = size >= STREAMED_BYTES
             thread = release_gil_if(size >= BRIEF_BYTES)
-            status = self.write_all(fields, targets, count, spans, offsets, &failure)
+            status = self.write_all(fields, targets, count, spans, arrays, &failure)
             end_streaming()
             restore_gil(thread)
             if status != OK:
-                column = fields[failure.field].column
-                raise CellError(
-                    PROBLEMS[status], <object>failure.rows, failure.row, column, failure.field
-                )
+                raise self.error(status, <Rows>failure.rows, failure.row, failure.field)
         finally:
             for index in range(opened):
                 PyBuffer_Release(&targets[index].memory)
             PyMem_Free(targets)
             PyMem_Free(spans)
-            PyMem_Free(offsets)
+            PyMem_Free(arrays)
             PyMem_Free(fields)
+
+    cdef int check(self, Rows rows, Py_ssize_t start, Py_ssize_t stop) except -1:
+        if rows is None or not 0 <= rows.table < self.table_count:
+            raise ValueError("these are no rows of this decoder's tables")
+        cdef Py_ssize_t last = self.starts[rows.table + 1] - 1
+        return rows.check(start, stop, self.fields[last].column if last >= 0 else 0)
+
+    cdef error(self, Status status, Rows rows, Py_ssize_t row, Py_ssize_t field):
+        column = self.fields[self.starts[rows.table] + field].column
+        return CellError(PROBLEMS[status], rows, row, column, field)
 
     cdef Status write_all(
         self, Field* fields, const Target* targets, Py_ssize_t count, const Span* span,
-        const Py_ssize_t* offsets, Failure* failure,
+        Filled* arrays, Failure* failure,
     ) noexcept nogil:
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, row, own_count, table
+        cdef Field* own
         cdef Status status
         for index in range(count):
-            aim(fields, self.field_count, &targets[index], offsets + index * self.array_count)
+            row = 0
+            start_offsets(fields, self.starts[1], &targets[index], arrays)
             for _ in range(targets[index].spans):
+                table = (<Rows>span.rows).table
+                own, own_count = fields + self.starts[table], self.starts[table + 1]
+                own_count -= self.starts[table]
+                aim(own, own_count, &targets[index], arrays, row)
                 status = write_rows(
-                    fields, self.field_count, <Rows>span.rows, span.start, span.stop, &failure.row,
+                    own, own_count, <Rows>span.rows, span.start, span.stop, &failure.row,
                     &failure.field,
                 )
                 if status != OK:
                     failure.rows = span.rows
                     return status
+                note_filled(own, own_count, &targets[index], arrays)
+                row += span.stop - span.start
                 span += 1
+            arrays += self.array_count
         return OK
 
 
@@ -206,33 +234,59 @@ cdef Status measure_rows(
 
 
 cdef bint fits(
-    const Field* fields, Py_ssize_t field_count, const Target* target, const Py_ssize_t* offsets
+    const Field* fields, Py_ssize_t field_count, const Target* target, const Filled* arrays
 ) noexcept:
     """Whether each field's array lies inside the slab. Only ragged values need a further check."""
     cdef Py_ssize_t index, offset, rows, size = target.memory.len
     for index in range(field_count):
-        offset = offsets[fields[index].array]
+        offset = arrays[fields[index].array].offset
         rows = target.rows + (fields[index].role == OFFSETS)
         if not 0 <= offset <= size or (rows and fields[index].stride > (size - offset) // rows):
             return False
     return True
 
 
-cdef void aim(
-    Field* fields, Py_ssize_t field_count, const Target* target, const Py_ssize_t* offsets
+cdef void start_offsets(
+    const Field* fields, Py_ssize_t field_count, const Target* target, const Filled* arrays
 ) noexcept nogil:
-    """Point each field at its array."""
+    """An array of offsets has one more than there are rows, and starts with a zero."""
+    cdef Py_ssize_t index
+    for index in range(field_count):
+        if fields[index].role == OFFSETS:
+            memset(<uint8_t*>target.memory.buf + arrays[fields[index].array].offset, 0, 8)
+
+
+cdef inline void aim(
+    Field* fields, Py_ssize_t field_count, const Target* target, const Filled* arrays,
+    Py_ssize_t row,
+) noexcept nogil:
+    """Point each field at `row` of its array."""
     cdef Py_ssize_t index
     cdef Field* field
+    cdef Filled array
     for index in range(field_count):
         field = &fields[index]
-        field.to = <uint8_t*>target.memory.buf + offsets[field.array] + field.offset
-        if field.extent == RAGGED:
-            field.room = target.memory.len - offsets[field.array]
-        if field.role == OFFSETS:  # One more than there are rows, starting with a zero.
-            memset(field.to, 0, 8)
+        array = arrays[field.array]
+        field.to = <uint8_t*>target.memory.buf + array.offset + field.offset + row * field.stride
+        if field.role == OFFSETS:
             field.to += field.stride
-            field.items = 0
+            field.items = array.size
+        elif field.extent == RAGGED and field.role == VALUES:
+            field.to += array.size
+            field.room = target.memory.len - array.offset - array.size
+
+
+cdef inline void note_filled(
+    const Field* fields, Py_ssize_t field_count, const Target* target, Filled* arrays
+) noexcept nogil:
+    cdef Py_ssize_t index
+    cdef Filled* array
+    for index in range(field_count):
+        array = &arrays[fields[index].array]
+        if fields[index].role == OFFSETS:
+            array.size = fields[index].items
+        elif fields[index].extent == RAGGED and fields[index].role == VALUES:
+            array.size = target.memory.len - array.offset - fields[index].room
 
 
 cdef Status write_rows(

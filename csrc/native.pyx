@@ -12,7 +12,7 @@ from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from casts cimport Number, width_of
 from cursor cimport (
@@ -33,6 +33,7 @@ NUMBERS = (
 ENCODINGS = ("dense", "listed", "spaced", "raw")
 EXTENTS = ("fixed", "padded", "ragged")
 ROLES = ("values", "lengths", "offsets", "valid")
+RAGGED_VALUES = "ragged", "values"
 NULL_RULES = ("raise", "fill", "zero", "empty")
 PROBLEMS = ("", "null", "length", "range", "malformed", "size")
 
@@ -79,5 +80,6 @@ cdef inline void restore_gil(PyThreadState* state) noexcept nogil:
 
 
 include "rows.pxi"
+include "sorting.pxi"
 include "decoder.pxi"
 include "packs.pxi"

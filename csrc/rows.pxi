@@ -12,12 +12,16 @@ cdef inline uint32_t raw_length(const uint8_t* at) noexcept nogil:
     return bits
 
 
-cdef inline Py_ssize_t partner(uint64_t seed, uint64_t last) noexcept nogil:
-    """Return a random number from 0 to `last`, by SplitMix64."""
-    cdef uint64_t bits = seed + last * 0x9E3779B97F4A7C15ULL
+cdef inline uint64_t scrambled(uint64_t bits) noexcept nogil:
+    """SplitMix64's finalizer. It maps no two numbers to one."""
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL
-    return <uint128_t>(bits ^ bits >> 31) * (last + 1) >> 64
+    return bits ^ bits >> 31
+
+
+cdef inline Py_ssize_t partner(uint64_t seed, uint64_t last) noexcept nogil:
+    """Return a random number from 0 to `last`, by SplitMix64."""
+    return <uint128_t>scrambled(seed + last * 0x9E3779B97F4A7C15ULL) * (last + 1) >> 64
 
 
 cdef class Rows:
@@ -26,14 +30,15 @@ cdef class Rows:
     cdef Cursor* rows
     cdef Py_ssize_t count
     cdef readonly Py_ssize_t columns
+    cdef readonly Py_ssize_t table  # Which table of a mix they are from.
     cdef Mark* marks  # The cells of the last row that was walked.
     cdef list pages
     cdef readonly Py_ssize_t nbytes  # Of the rows and their index, dropped rows included.
 
-    def __cinit__(self, Py_ssize_t columns):
+    def __cinit__(self, Py_ssize_t columns, Py_ssize_t table=0):
         if columns < 1:
             raise ValueError("a row has at least one column")
-        self.columns = columns
+        self.columns, self.table = columns, table
         self.marks = <Mark*>resize(NULL, columns, sizeof(Mark))
         self.pages = []
 

@@ -15,6 +15,7 @@ from fastcass._sources.base import Estimate
 from fastcass._spec import columns as _columns
 from fastcass._spec.cluster import ClusterConfig
 from fastcass._spec.columns import Column, Stack
+from fastcass._spec.mix import mix
 from fastcass._table import Table
 from fastcass._util.containers import Masked, Padded, Ragged
 from fastcass.errors import Error
@@ -35,6 +36,7 @@ __all__ = [
     "Table",
     "Written",
     "errors",
+    "mix",
     "write",
 ]
 __version__ = _version("fastcass")

@@ -8,7 +8,7 @@ from fastcass._pipeline.iterators import AsyncEpochIterator, EpochIterator
 from fastcass._pipeline.runner import EpochRunner
 from fastcass._pipeline.stats import Stats
 from fastcass._plan.shards import Shard
-from fastcass._spec.cluster import settings_for
+from fastcass._spec.mix import Mix, checked_data, settings_of
 from fastcass._spec.options import (
     LoaderKeywords,
     LoaderOptions,
@@ -16,7 +16,6 @@ from fastcass._spec.options import (
     shows_options,
     split_keywords,
 )
-from fastcass._spec.table import checked_table
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass._util.lifetime import Closing
@@ -69,8 +68,9 @@ class Controls(Closing):
 
         Args:
             state: From `state_dict`. With the list of all ranks' states, the world size may differ.
-            strict: Raise `StateError` if the rows at that position have changed since. False warns
-                instead and goes on from a little earlier, which repeats rows and loses none.
+            strict: Raise `StateError` if the rows at that position have changed since, and the
+                position is no key. False warns instead and goes on from a little earlier, which
+                repeats rows and loses none.
 
         Example:
             >>> first, second = fastcass.Loader(table, 256), fastcass.Loader(table, 256)
@@ -96,15 +96,11 @@ class Controls(Closing):
 
     def close(self) -> None:
         """Release connections, threads and buffers. Batches stay valid. A new epoch reconnects."""
-        self._runner.handle.close()
+        self._runner.close()
 
     def __len__(self) -> int:
-        """Return `steps_per_epoch`. An estimate would make trainers cut the epoch short."""
-        if (steps := self._runner.options.steps_per_epoch) is None:
-            raise TypeError(
-                "A scan has no len(), as rows are not counted. Pass steps_per_epoch= for one."
-            )
-        return steps
+        """Return the steps in an epoch. An estimate would make trainers cut the epoch short."""
+        return self._runner.length(self._shard)
 
     def __bool__(self) -> bool:
         return True  # Otherwise Python would ask for a length.
@@ -118,7 +114,7 @@ class Loader(Controls):
     connects on first use, and keeps its connections between epochs.
 
     Args:
-        table: What to read.
+        table: What to read: a `Table`, or a `mix` of several.
         {options}
 
     The arguments from `hosts` on are settings. Each beats its `FASTCASS_*` variable.
@@ -130,12 +126,13 @@ class Loader(Controls):
     """
 
     def __init__(
-        self, table: Table, batch_size: int | None, **keywords: Unpack[LoaderKeywords]
+        self, table: Table | Mix, batch_size: int | None, **keywords: Unpack[LoaderKeywords]
     ) -> None:
         given, settings = split_keywords(keywords, Loader.__init__)
-        options, spec = LoaderOptions(batch_size, **given), checked_table(table)
-        self._runner = EpochRunner(spec, options, settings_for(spec.cluster, settings))
+        options, data = LoaderOptions(batch_size, **given), checked_data(table)
+        self._runner = EpochRunner(data, options, settings_of(data, settings))
         self._shard = checked_shard(given.get("rank", 0), given.get("world_size", 1))
+        options.shards_of(self._shard)  # It refuses numbers that do not divide.
         self._slabs = NumpySlabs()
 
     def __iter__(self) -> Iterator[Any]:
@@ -146,7 +143,7 @@ class Loader(Controls):
         return AsyncEpochIterator(lambda count: runner.batches(shard, slabs, received=count))
 
     def __repr__(self) -> str:
-        return f"Loader({self._runner.table!r}, batch_size={self._runner.options.batch_size})"
+        return f"Loader({self._runner.data!r}, batch_size={self._runner.options.batch_size})"
 
     async def __aenter__(self) -> Self:
         return self

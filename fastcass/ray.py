@@ -8,8 +8,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Unpack
 
-from fastcass._ops.count import estimate_of
 from fastcass._ops.read import batches_of
+from fastcass._pipeline.counting import estimate_of
 from fastcass._pipeline.opening import OpenRequest, TableHandle
 from fastcass._plan.shards import Shard
 from fastcass._sources.cassandra.pacing import Concurrency

@@ -73,7 +73,8 @@ class FleetNode(ReplayNode):
     def _encode_page(self, text: str, count: int, paging_state: bytes | None) -> Answer:
         columns = self._columns(text)
         selected = [field for field in self._workload.fields if field.name in dict(columns)]
-        size = count * sum(4 + field.cell_bytes for field in selected)
+        keys = sum(name in dict(columns) for name in self._workload.key)
+        size = count * (8 * keys + sum(4 + field.cell_bytes for field in selected))
         with _ENCODING:  # Or every node that is asked at the start would make the same block.
             if len(block := self._blocks.get(text, b"")) < size:
                 block = super()._encode_page(text, 2 * count, None).body[-2 * size :]

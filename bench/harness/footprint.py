@@ -15,11 +15,15 @@ from bench.harness.workloads import WORKLOADS, Workload
 _STILL_SECONDS = 0.15
 
 
-def measure(workload: Workload, address: str, rows_between_sleeps: int) -> dict[str, int]:
+def measure(
+    workload: Workload, address: str, rows_between_sleeps: int, virtual_ranks: int
+) -> dict[str, int]:
     """With 0 for `rows_between_sleeps`, the consumer never sleeps."""
+    batch_size = workload.batch_size - workload.batch_size % (virtual_ranks or 1)
     baseline = psutil.Process().memory_info().rss
     rows = batch_bytes = next_sleep = 0
-    with fastcass.Loader(workload.table(address), workload.batch_size) as loader:
+    table = workload.table(address)
+    with fastcass.Loader(table, batch_size, virtual_ranks=virtual_ranks or None) as loader:
         for batch in loader:
             rows += len(batch[0])
             batch_bytes = batch_bytes or sum(array.nbytes for array in batch)
@@ -45,4 +49,4 @@ def _peak_rss() -> int:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(WORKLOADS[sys.argv[1]], sys.argv[2], int(sys.argv[3]))))
+    print(json.dumps(measure(WORKLOADS[sys.argv[1]], sys.argv[2], *map(int, sys.argv[3:]))))

@@ -41,8 +41,11 @@ class ReplayNode(ScriptedNode):
 
     def __init__(self, workload: Workload, partitions: int) -> None:
         self._workload = workload
-        self._names = [field.name for field in workload.fields]
-        self._rows = workload.random_rows(_DISTINCT_ROWS, np.random.default_rng(SEED))
+        self._names = [*workload.key, *(field.name for field in workload.fields)]
+        rows = workload.random_rows(_DISTINCT_ROWS, np.random.default_rng(SEED))
+        self._rows = [
+            (*map(encoding.int32, workload.key_of(n)), *row) for n, row in enumerate(rows)
+        ]
         step = 2**64 // partitions
         self._tokens = range(-(2**63) + step // 2, 2**63, step)[:partitions]
         self._cached_page = cache(self._encode_page)

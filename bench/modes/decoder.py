@@ -20,7 +20,7 @@ from bench.reports.report import Section, Spread, Target, ratio
 from fastcass._cql.page import Page
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._pipeline.opening import OpenTable
-from fastcass._pipeline.start import read_rows
+from fastcass._pipeline.reading import EpochRequest, read_rows
 from fastcass._pipeline.state import EpochState
 from fastcass._plan.checkpoint import Checkpoint
 from fastcass._plan.runs import Position, Run
@@ -107,7 +107,8 @@ def decoding(workload: Workload, shuffle: bool) -> Work:
         plan = Position((Run(WHOLE, len(pages), order, window, 2**62, 0, len(pages)),))
         state = EpochState(0, WHOLE, Checkpoint(0, 1, {0: plan}))
         with ExitStack() as stack:
-            batches = read_rows(replace(table, pages=_Given(pages)), options, state, stack).own
+            request = EpochRequest(table.spec, options, state, resumes=False)
+            batches = read_rows([replace(table, pages=_Given(pages))], request, stack).own
             return count_rows(
                 table.decode(spans, step.rows, slabs.take).batch(slabs.view)
                 for spans, step in batches

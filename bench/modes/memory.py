@@ -16,6 +16,7 @@ MOST_OF_BUDGET = 1
 
 _DEFAULT_TABLES = ("tabular", "blob110k")  # Small cells and huge ones.
 _SCALES = (1, 10)
+_CASES = (False, 0), (True, 0), (True, 48)  # Whether the consumer sleeps, and virtual ranks.
 _QUEUES_IN_TABLE = 3  # At scale 1.
 _SLEEPS_IN_EPOCH = 5
 _SLABS_IN_USE = 2  # The batch that the loop holds, and the one being decoded.
@@ -36,7 +37,7 @@ def run(options: Options) -> Section:
         for scale in _SCALES:
             partitions = scale * workload.partitions_for(_QUEUES_IN_TABLE * queue_bytes)
             with replayer(workload, partitions) as node:
-                rows += [_case(workload, node, queue_bytes, sleeps) for sleeps in (False, True)]
+                rows += [_case(workload, node, queue_bytes, *case) for case in _CASES]
         worst = max(row["Ratio"] for row in rows)
         section.rows += rows
         section.targets.append(
@@ -45,10 +46,12 @@ def run(options: Options) -> Section:
     return section
 
 
-def _case(workload: Workload, node: Replayer, queue_bytes: int, sleeps: bool) -> dict[str, Any]:
+def _case(
+    workload: Workload, node: Replayer, queue_bytes: int, sleeps: bool, virtual_ranks: int
+) -> dict[str, Any]:
     rows_between_sleeps = node.rows // _SLEEPS_IN_EPOCH if sleeps else 0
     with child(
-        "bench.harness.footprint", workload.name, node.address, rows_between_sleeps
+        "bench.harness.footprint", workload.name, node.address, rows_between_sleeps, virtual_ranks
     ) as epoch:
         found = json.loads(epoch.line())
     check_rows(f"fastcass, on the replayed {workload.name},", found["rows"], node.rows)
@@ -57,6 +60,7 @@ def _case(workload: Workload, node: Replayer, queue_bytes: int, sleeps: bool) ->
         "Table": workload.name,
         "Table MiB": node.rows * workload.row_bytes / _MIB,
         "Consumer": "sleeping" if sleeps else "fast",
+        "Virtual ranks": virtual_ranks or None,
         "Growth MiB": found["growth_bytes"] / _MIB,
         "Budget MiB": budget / _MIB,
         "Ratio": found["growth_bytes"] / budget,

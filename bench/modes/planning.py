@@ -17,6 +17,7 @@ from bench.reports.report import Section
 from fastcass._pipeline.opening import cluster_of
 from fastcass._plan import checkpoint
 from fastcass._plan.epoch import EpochPlan
+from fastcass._plan.positions import Json, dump_position
 from fastcass._plan.runs import Position, share_out
 from fastcass._plan.shards import Shard
 from fastcass._sources.base import ScanOptions
@@ -62,24 +63,29 @@ def measure(address: str, ranks: int) -> dict[str, Any]:
             next(batches)
         state = loader.state_dict()
         states = [_state_of(plan, state, Shard(rank, ranks)) for rank in range(ranks)]
-        if states[shard.rank] != state:
+        if _loaded(states[shard.rank]) != _loaded(state):
             raise BenchError("The states made for other ranks are not like a loader's own.")
     row["State, bytes"] = len(json.dumps(state))
     row["All ranks' states, bytes"] = len(json.dumps(states))
     with _timed(row, "Sharing them among half the ranks, s"):
-        saved = checkpoint.load(states, state["reads"]).positions.values()
+        saved = checkpoint.load(states, json.loads(state["reads"])).positions.values()
         share_out([run for old in saved if old for run in old.runs], 0, ranks // 2)
     return row
 
 
-def _state_of(plan: EpochPlan, state: checkpoint.Json, shard: Shard) -> checkpoint.Json:
-    """What `shard` would save at the step of `state`, but for the value of its digest."""
-    (position,) = checkpoint.load(state, state["reads"]).positions.values()
+def _loaded(state: Json) -> checkpoint.Checkpoint:
+    return checkpoint.load(state, json.loads(state["reads"]))
+
+
+def _state_of(plan: EpochPlan, state: Json, shard: Shard) -> Json:
+    """What `shard` would save at the step of `state`, but for the values of its digest and key."""
+    saved, reads = _loaded(state), json.loads(state["reads"])
+    (position,) = saved.positions.values()
     assert position is not None
     begun = position.runs[0]
-    run = plan.whole(shard)._replace(given=begun.given, digest=begun.digest)
-    dumped = checkpoint.dump_position(Position((run,), steps=position.steps))
-    return checkpoint.dump(state["reads"], 0, shard.readers, {shard.reader: dumped})
+    run = plan.whole(shard)._replace(given=begun.given, digest=begun.digest, last=begun.last)
+    dumped = dump_position(Position((run,), steps=position.steps))
+    return checkpoint.dump(reads, 0, shard.readers, {shard.reader: dumped}, saved.findings)
 
 
 @contextmanager

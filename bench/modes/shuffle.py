@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,9 @@ ONE_CLASS = Workload("one_class", _VALUE, 8_000, rows_per_partition=50)
 
 Keys = NDArray[np.int32]  # The partition and the clustering key of each row, in the epoch's order.
 
+Shuffle = bool | Literal["stable"]
+_SHUFFLES: tuple[Shuffle, ...] = (True, "stable")
+
 _log = logging.getLogger(__name__)
 
 
@@ -39,11 +43,15 @@ def run(options: Options) -> Section:
         )
         for workload in (series, FEW, ONE_CLASS):
             _log.info("shuffle: %s", workload.name)
-            epochs = _epochs(workload, server.address, options.rounds + 1)
-            section.targets += mixing(workload.name, epochs)
+            epochs = {
+                shuffle: _epochs(workload, server.address, options.rounds + 1, shuffle)
+                for shuffle in _SHUFFLES
+            }
+            for shuffle, own in epochs.items():
+                section.targets += mixing(f"{workload.name}, shuffle={shuffle!r}", own)
         in_token_order = _epochs(ONE_CLASS, server.address, 1, shuffle=False)[0]
-    section.rows, target = _training(epochs, in_token_order)
-    section.targets.append(target)
+    section.rows, targets = _training(epochs, in_token_order)
+    section.targets += targets
     return section
 
 
@@ -64,7 +72,7 @@ def mixing(table: str, epochs: list[Keys]) -> list[Target]:
     ]
 
 
-def _epochs(workload: Workload, address: str, count: int, shuffle: bool = True) -> list[Keys]:
+def _epochs(workload: Workload, address: str, count: int, shuffle: Shuffle = True) -> list[Keys]:
     """The workload's own columns are read too, since the size of a row shapes the windows."""
     own = workload.table(address).columns
     table = fastcass.Table(
@@ -91,7 +99,9 @@ def _correlation(first: NDArray[np.integer], second: NDArray[np.integer]) -> flo
     return abs(float(np.corrcoef(first, second)[0, 1]))
 
 
-def _training(epochs: list[Keys], in_token_order: Keys) -> tuple[list[dict[str, object]], Target]:
+def _training(
+    epochs: Mapping[Shuffle, list[Keys]], in_token_order: Keys
+) -> tuple[list[dict[str, object]], list[Target]]:
     """Each partition is one class. Features follow from the key, so only the order varies."""
     random = np.random.default_rng(SEED)
     centres = random.normal(scale=0.6, size=(_CLASSES, _FEATURES))
@@ -107,16 +117,19 @@ def _training(epochs: list[Keys], in_token_order: Keys) -> tuple[list[dict[str, 
             model.partial_fit(centres[labels] + noise[partitions, steps], labels, range(_CLASSES))
         return 100 * float(model.score(test_features, test_labels))
 
-    runs = range(len(epochs) - _TRAINING_EPOCHS + 1)
-    ours = Spread.of(accuracy(epochs.__getitem__, run) for run in runs)
+    runs = range(len(epochs[True]) - _TRAINING_EPOCHS + 1)
     uniform = Spread.of(accuracy(lambda _: random.permutation(in_token_order), run) for run in runs)
+    ours = {
+        f"shuffle={shuffle!r}": Spread.of(accuracy(own.__getitem__, run) for run in runs)
+        for shuffle, own in epochs.items()
+    }
+    others = {"uniform, in memory": uniform, "shuffle=False": accuracy(lambda _: in_token_order, 0)}
     rows: list[dict[str, object]] = [
-        {"Order of one_class": "shuffle=True", "Test accuracy, %": ours},
-        {"Order of one_class": "uniform, in memory", "Test accuracy, %": uniform},
-        {
-            "Order of one_class": "shuffle=False",
-            "Test accuracy, %": accuracy(lambda _: in_token_order, 0),
-        },
+        {"Order of one_class": name, "Test accuracy, %": found}
+        for name, found in (ours | others).items()
     ]
-    gap = abs(uniform.median - ours.median)
-    return rows, Target(ONE_CLASS.name, "points of accuracy from the uniform shuffle", gap, 1, True)
+    figure = "points of accuracy from the uniform shuffle"
+    return rows, [
+        Target(f"{ONE_CLASS.name}, {name}", figure, abs(uniform.median - own.median), 1, True)
+        for name, own in ours.items()
+    ]

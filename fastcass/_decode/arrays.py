@@ -1,7 +1,9 @@
 """The format of loaders' batches: arrays that lie in one slab, and lists of Python values."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import lru_cache, partial
+from typing import Self
 
 from fastcass._cql.messages import ColumnSpec
 from fastcass._decode.base import Decoded, FirstValue, Placement, Slab, Span, Take, TakeAll, Wanted
@@ -55,7 +57,8 @@ class ArrayFormat:
             self._build = partial(_build_pairs, outputs, build, False)
             self._build_sample = partial(_build_pairs, outputs, build, True)
         self._arrays = [part for part in parts if isinstance(part, ArrayOutput)]
-        self._lists = [(i, part) for i, part in enumerate(parts) if isinstance(part, ListOutput)]
+        # Each list of the batch, and what it is made from in each table.
+        self._lists = {i: [part] for i, part in enumerate(parts) if isinstance(part, ListOutput)}
         self._fields = sorted(
             (
                 field._replace(array=index)
@@ -65,8 +68,8 @@ class ArrayFormat:
             key=lambda field: field.column,
         )
         self._offset_arrays = [field.array for field in self._fields if field.role == "offsets"]
-        strides = [0 if array.is_ragged else array.row_bytes for array in self._arrays]
-        self._decoder = Decoder(self._fields, strides)
+        self._strides = [0 if array.is_ragged else array.row_bytes for array in self._arrays]
+        self._decoder = Decoder(self._fields, self._strides)
         self._fixed_layout = lru_cache(maxsize=4)(partial(_lay_out, parts, {}))
 
     @property
@@ -107,6 +110,13 @@ class ArrayFormat:
                 each.parts = self._with_lists(each.parts, spans, rows)
         return decoded
 
+    def joined_with(self, others: Sequence[Self]) -> Self:
+        """Return a format that also decodes the rows of later tables, whose batches are alike."""
+        joined = copy(self)
+        joined._decoder = Decoder(self._fields, self._strides, [each._fields for each in others])
+        joined._lists = {i: [each._lists[i][0] for each in (self, *others)] for i in self._lists}
+        return joined
+
     def explain(self, error: CellError, columns: Sequence[ColumnSpec]) -> Fault:
         return Fault(error, columns, self._fields, self._arrays, self._nulls)
 
@@ -114,8 +124,8 @@ class ArrayFormat:
         self, placements: Sequence[object], spans: list[Span], rows: int | None
     ) -> Sequence[object]:
         parts = list(placements)
-        for index, output in self._lists:
-            values = python_values(spans, output)
+        for index, outputs in self._lists.items():
+            values = python_values(spans, outputs)
             parts[index] = values[0] if rows is None else values
         return parts
 

@@ -1,5 +1,7 @@
 """The columns that become lists of Python values."""
 
+from collections.abc import Sequence
+
 from fastcass._cql.values import value_decoder
 from fastcass._decode.base import Span
 from fastcass._decode.outputs import ListOutput
@@ -7,15 +9,17 @@ from fastcass._native.decoder import CellError, Rows
 from fastcass.errors import DataError
 
 
-def python_values(spans: list[Span], output: ListOutput) -> list[object]:
-    kind, values = output.type.kind, list[object]()
+def python_values(spans: list[Span], outputs: Sequence[ListOutput]) -> list[object]:
+    """`outputs` has the column's output in each table that the spans may be from."""
+    values = list[object]()
     for rows, start, stop in spans:
-        if kind in ("text", "ascii", "blob"):
-            values += rows.values(start, stop, output.column, kind != "blob")
+        output = outputs[rows.table]
+        own: Sequence[object]
+        if (kind := output.type.kind) in ("text", "ascii", "blob"):
+            own = rows.values(start, stop, output.column, kind != "blob")
         else:
-            values += _decoded(rows, start, stop, output)
-    if output.fill is not None:
-        return [output.fill if value is None else value for value in values]
+            own = _decoded(rows, start, stop, output)
+        values += own if output.fill is None else [output.fill if v is None else v for v in own]
     return values
 
 

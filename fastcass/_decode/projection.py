@@ -21,13 +21,21 @@ class Projection(NamedTuple):
 
 
 def project(
-    table: TableSpec, schema: Schema, describe: Callable[[tuple[str, ...]], Sequence[ColumnSpec]]
+    table: TableSpec,
+    schema: Schema,
+    describe: Callable[[tuple[str, ...]], Sequence[ColumnSpec]],
+    *,
+    key_first: bool = False,
 ) -> Projection:
-    """Match the table's `columns` with its schema. `describe` returns the named columns' types."""
+    """Match the table's `columns` with its schema. `describe` returns the named columns' types.
+
+    With `key_first`, each row begins with its primary key, whether or not a batch holds that.
+    """
     entries, build = flatten(table.columns, [n for n in schema.columns if n not in schema.implicit])
     wanted = [[match_name(n, schema.columns, table.name) for n in names_of(e)] for e in entries]
     recorded = read_comment(schema.comment, schema.types, table.name)
-    names = tuple(dict.fromkeys(name for own in wanted for name in own))
+    leading = schema.primary_key if key_first else ()
+    names = tuple(dict.fromkeys(name for own in (leading, *wanted) for name in own))
     selected = {
         name: _selected(index, spec._replace(name=name), schema)
         for index, (name, spec) in enumerate(zip(names, describe(names), strict=True))

@@ -21,9 +21,9 @@ from fastcass._decode.arrays import array_format
 from fastcass._decode.base import BatchFormat, Decoded, Slab, Take
 from fastcass._decode.projection import project
 from fastcass._native.decoder import Rows
-from fastcass._ops.count import all_slices
 from fastcass._ops.keys import KeyCollector, Keys
 from fastcass._ops.lookups import KeyedRows, decode_found
+from fastcass._pipeline.counting import all_slices
 from fastcass._pipeline.opening import OpenTable
 from fastcass._sources.base import ScanOptions
 from fastcass._sources.cache.mapped import MappedPieces, SeenPiece

@@ -20,7 +20,7 @@ from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.fields import Selected, plan_output
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._native.decoder import Rows
-from fastcass._ops.count import all_slices
+from fastcass._pipeline.counting import all_slices
 from fastcass._pipeline.opening import OpenTable
 from fastcass._pipeline.stages import RowFilter, index_rows
 from fastcass._sources.base import RowKey, ScanOptions

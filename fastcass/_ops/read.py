@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._pipeline.opening import OpenRequest, OpenTable, TableHandle
-from fastcass._pipeline.start import read_rows
+from fastcass._pipeline.reading import EpochRequest, read_rows
 from fastcass._pipeline.state import EpochState
 from fastcass._plan.shards import WHOLE, Shard
 from fastcass._spec.columns import Batch
@@ -18,8 +18,9 @@ from fastcass._spec.table import TableSpec
 def batches_of(table: OpenTable, rows: int, shard: Shard = WHOLE) -> Generator[Batch, None, None]:
     """Yield batches in token order. Each but the last has `rows` rows, wherever pages end."""
     slabs = NumpySlabs()
+    request = EpochRequest(table.spec, LoaderOptions(rows), EpochState(0, shard), resumes=False)
     with ExitStack() as stack:
-        for spans, step in read_rows(table, LoaderOptions(rows), EpochState(0, shard), stack).own:
+        for spans, step in read_rows([table], request, stack).own:
             yield table.decode(spans, step.rows, slabs.take).batch(slabs.view)
 
 

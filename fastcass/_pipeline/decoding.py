@@ -1,17 +1,19 @@
 """Decodes an epoch's batches ahead of the loop, several at a time, as jobs of the read-ahead."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from typing import Generic
 
-from fastcass._decode.base import Decoded, Slab
+from fastcass._decode.base import BatchFormat, Decoded, Slab, Wanted
+from fastcass._decode.mixed import mixed_format
 from fastcass._decode.slabs import Slabs
 from fastcass._native.decoder import CellError
+from fastcass._pipeline.opening import OpenTable
 from fastcass._pipeline.read_ahead import JOB_SHARE, Job, ReadAhead
+from fastcass._pipeline.reading import EpochRows
 from fastcass._pipeline.rows import BatchRows, Step
-from fastcass._pipeline.start import EpochRows
 from fastcass._pipeline.state import EpochState
 from fastcass._spec.options import LoaderOptions
 from fastcass._spec.settings import Settings
@@ -63,26 +65,30 @@ class Decoding(Generic[Slab]):
 
     def _own_jobs(self, stack: ExitStack) -> Iterator[Job[Prepared]]:
         rows = self._rows = self._begin(stack)
-        stack.enter_context(rows.table.lifetime.interrupting(self.queue.stop))
+        for table in rows.tables:
+            stack.enter_context(table.lifetime.interrupting(self.queue.stop))
         return self._jobs(rows, rows.own)
 
     def _jobs(self, rows: EpochRows, batches: Iterator[BatchRows]) -> Iterator[Job[Prepared]]:
         """Group `batches` into jobs. No batch is held back to wait for the rows of a later one."""
-        max_count, mark = 1, None
+        batch_format, max_count, mark = _format_of(rows.tables), 1, None
         while group := list(islice(batches, 1)):
-            share = self._share(rows, group[0])
-            at_hand = rows.at_hand() // (self._batch_size or 1)
-            group += islice(
-                batches, max(min(int(JOB_SHARE / share), max_count, 1 + at_hand) - 1, 0)
-            )
+            share = self._share(batch_format, group[0])
+            at_hand = 1 + rows.at_hand() // (self._batch_size or 1)
+            count = max(min(int(JOB_SHARE / share), max_count, at_hand), 1)
             max_count = min(max_count * _GROWTH, _MAX_BATCHES)
-            yield Job(partial(self._prepared, rows, group), share * len(group))
+            try:
+                group += islice(batches, count - 1)
+            except Exception:  # The batches before the error are still given.
+                yield self._job(rows.tables, batch_format, group, share)
+                raise
+            yield self._job(rows.tables, batch_format, group, share)
             mark = group[-1][1].mark
             del group  # Its earlier windows must not stay while the next is awaited.
         if mark:  # The end of an epoch keeps its last position, which takes a pass over a window.
             mark.place()
 
-    def _share(self, rows: EpochRows, batch: BatchRows) -> float:
+    def _share(self, batch_format: BatchFormat, batch: BatchRows) -> float:
         """Return the share of the queue that `batch`, or another from its windows, takes up.
 
         A padded slab can be far larger than its rows, and Python values lie outside the slab. So
@@ -91,21 +97,46 @@ class Decoding(Generic[Slab]):
         """
         spans, step = batch
         in_pages = max(window.nbytes / len(window) for window, _, _ in spans)
-        size = step.rows * max(in_pages, rows.table.format.row_bytes)
+        size = step.rows * max(in_pages, batch_format.row_bytes)
         return min(max(size / self._max_bytes, 1 / _MAX_BATCHES), 1 / (1 + self._slabs.ahead))
 
-    def _prepared(self, rows: EpochRows, group: list[BatchRows]) -> Iterator[Prepared]:
+    def _job(
+        self, tables: Sequence[OpenTable], form: BatchFormat, group: list[BatchRows], share: float
+    ) -> Job[Prepared]:
+        return Job(partial(self._prepared, tables, form, group), share * len(group))
+
+    def _prepared(
+        self, tables: Sequence[OpenTable], batch_format: BatchFormat, group: list[BatchRows]
+    ) -> Iterator[Prepared]:
         steps = [step for _, step in group]
         if self._is_skipping:
             return ((step, None) for step in steps)
         if self.needs_places:  # The first of a window costs a pass over that window.
             steps[-1].mark.place()
-        return zip(steps, map(self._slabs.prepare, self._decoded(rows, group)), strict=True)
-
-    def _decoded(self, rows: EpochRows, group: list[BatchRows]) -> Iterator[Decoded[Slab]]:
-        table, slabs = rows.table, self._slabs
         wanted = [(spans, step.rows if self._batch_size else None) for spans, step in group]
+        decoded: Iterable[Decoded[Slab]]
         try:
-            return iter(table.format.decode_all(wanted, slabs.take_all))
-        except (CellError, DataError):  # One at a time, the batches before the bad one are given.
-            return (table.decode(spans, count, slabs.take) for spans, count in wanted)
+            decoded = batch_format.decode_all(wanted, self._slabs.take_all)
+        except (CellError, DataError):
+            decoded = self._one_at_a_time(tables, batch_format, wanted)
+        return zip(steps, map(self._slabs.prepare, decoded), strict=True)
+
+    def _one_at_a_time(
+        self, tables: Sequence[OpenTable], batch_format: BatchFormat, wanted: list[Wanted]
+    ) -> Iterator[Decoded[Slab]]:
+        """Yield the batches before a bad one, and then raise an error that names its row."""
+        try:
+            for spans, count in wanted:
+                yield batch_format.decode(spans, count, self._slabs.take)
+        except CellError as error:
+            _, rows, *_ = error.args
+            failure = tables[rows.table].explained(error)
+        else:
+            return
+        raise failure
+
+
+def _format_of(tables: Sequence[OpenTable]) -> BatchFormat:
+    if len(tables) == 1:
+        return tables[0].format
+    return mixed_format([table.format for table in tables], [table.spec.name for table in tables])

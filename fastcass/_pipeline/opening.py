@@ -27,7 +27,7 @@ from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec
 from fastcass._util.lifetime import Lifetime
 from fastcass._util.process_lock import ProcessLock
-from fastcass.errors import ConfigError
+from fastcass.errors import ConfigError, DataError
 
 _FEW_PARTITIONS = 20  # With fewer, a split typically misses its share of the rows by a quarter.
 
@@ -45,6 +45,7 @@ class OpenRequest(NamedTuple):
     format_columns: Callable[[Projection], Names] = _own_columns  # Those that the format reads.
     sharding: Sharding = None
     cache: str | None = None
+    key_first: bool = False  # Whether each row must begin with its primary key.
     profile: TableProfile | None = None  # If it is known already, the table is not sampled.
 
 
@@ -66,29 +67,37 @@ class OpenTable:
     def spec(self) -> TableSpec:
         return self.request.table
 
-    def plan_epoch(self, options: LoaderOptions, epoch: int = 0) -> EpochPlan:
+    def plan_epoch(
+        self, options: LoaderOptions, epoch: int = 0, *, rotates: bool = False
+    ) -> EpochPlan:
         return EpochPlan(
             ring_size=self.source.info.ring.size,
             arc=self.source.info.arc,
             sharding=self.request.sharding,
             density=self.profile.density,
             shuffle_bytes=self.request.settings.shuffle_bytes,
-            shuffle=options.shuffle,
+            shuffle=bool(options.shuffle),
             seed=options.seed,
             epoch=epoch,
-            has_fixed_steps=options.steps_per_epoch is not None,
+            has_fixed_steps=rotates or options.steps_per_epoch is not None,
+            is_stable=options.shuffle == "stable",
+            virtual_ranks=options.virtual_ranks or 1,
         )
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
-        """Decode a batch. A scan selects no keys, so a bad row's key is fetched for the error."""
         try:
             return self.format.decode(spans, rows, take)
         except CellError as error:
-            fault = self.format.explain(error, self.source.describe(self.row_filter.names).specs)
+            failure = self.explained(error)
+        raise failure
+
+    def explained(self, error: CellError) -> DataError:
+        """A scan may select no keys, so the bad row's key is fetched for the error."""
+        fault = self.format.explain(error, self.source.describe(self.row_filter.names).specs)
         tokens = TokenRange(*fault.origin.tokens)
         key = self.pages.find_key(tokens, fault.column.name, fault.cell)
         row = f"the row with {key}" if key else f"a row with a token in {tokens}"
-        raise fault.error(f"{row} of {self.spec.name}")
+        return fault.error(f"{row} of {self.spec.name}")
 
 
 def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
@@ -96,7 +105,12 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     table, settings = request.table, request.settings
     # Another kind of source would be chosen here, by what the table asks for.
     source = open_on_cluster(table, request.sharding, settings, lifetime)
-    projection = project(table, source.info.schema, lambda names: source.describe(names).specs)
+    projection = project(
+        table,
+        source.info.schema,
+        lambda names: source.describe(names).specs,
+        key_first=request.key_first,
+    )
     stages = row_stages(table, projection)
     row_filter = RowFilter.selecting(request.format_columns(projection), stages)
     selected = source.describe(row_filter.names)

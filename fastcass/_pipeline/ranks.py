@@ -10,17 +10,15 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fastcass._pipeline.decoding import Decoding, Prepared
 from fastcass._pipeline.rows import Place, Step
 from fastcass._pipeline.state import EpochState
-from fastcass._plan.checkpoint import Json
-from fastcass._spec.options import LoaderOptions
+from fastcass._plan.positions import Json
+from fastcass._spec.options import EvenMode, LoaderOptions
 from fastcass._util.lookahead import Lookahead
 from fastcass.errors import RankError
-
-EvenMode = Literal["pad", "drop"]
 
 _MAX_BATCHES_REPORTED = 64
 
@@ -53,6 +51,7 @@ class Report(NamedTuple):
     ended: bool = False  # No more own batches will come.
     failure: str | None = None  # The error that follows the batches held.
     places: Sequence[tuple[Json, list[object]]] = ()  # Each base, and the offsets from it.
+    has_grown: bool = False  # Every rank's state must say so, as any one of them may be saved.
 
     @property
     def is_done(self) -> bool:
@@ -82,6 +81,8 @@ class EvenSteps:
             "shuffle": options.shuffle,
             "seed": options.seed,
             "steps_per_epoch": options.steps_per_epoch,
+            "length": options.length,
+            "virtual_ranks": options.virtual_ranks,
             # A rank that is further ahead would wait for a round while the others wait for it.
             "The read-ahead of num_workers and prefetching": levelling.ahead,
             "even": levelling.mode,
@@ -126,6 +127,8 @@ class EvenSteps:
                     reports = [Report(*report) for report in exchange.swap(self._report())]
                 is_expected = False  # If the epoch ends or fails here, it does so on every rank.
                 self._check(reports, taken)
+                if any(report.has_grown for report in reports):
+                    self._state.learn(has_grown=True)
                 if all(report.is_done for report in reports):
                     return
                 is_expected = True
@@ -176,8 +179,11 @@ class EvenSteps:
         places = [(base, [offset for _, offset in same]) for base, same in by_base]
         failure = f"{type(self._failure).__name__}: {self._failure}" if self._failure else None
         reader, own = self._state.shard.reader, min(self._own, len(self._held))
+        has_grown = self._state.findings.has_grown
         is_ended = self._ended and own == self._own
-        return Report(reader, self._terms, len(self._held), own, is_ended, failure, places)
+        return Report(
+            reader, self._terms, len(self._held), own, is_ended, failure, places, has_grown
+        )
 
     def _check(self, reports: list[Report], taken: int) -> None:
         """Raise if the reports show a failure or a disagreement. Every rank does the same."""

@@ -5,16 +5,16 @@ transforms are the same for every reader. Readers compose. One that draws from s
 spans from each, and its mark holds their marks, so its stored position holds theirs.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from fastcass._decode.base import Span
-from fastcass._plan.checkpoint import Json
+from fastcass._plan.positions import Json
 
 # A position in two JSON parts: a base that many consecutive batches share, and an offset from it.
 # Ranks send each other their positions after every batch, and so send each base only once.
-Place = tuple[Json, object]
+Place = tuple[Json, Any]
 
 
 class ResumeMark(Protocol):
@@ -35,6 +35,8 @@ class Step:
     mark: ResumeMark
     # Under equal steps, returns the place of every reader after this step, by the reader's number.
     all_places: Callable[[], Mapping[int, Place]] | None = None
+    shard_rows: Sequence[int] = ()  # Under virtual ranks, the rows of each shard's part.
+    table_rows: Sequence[int] = ()  # In a mix, for each table its rows and then its repeats.
 
 
 BatchRows = tuple[list[Span], Step]  # The rows of a batch that has not been decoded yet.
@@ -49,6 +51,9 @@ class RowReader(Protocol):
 
     def at_hand(self) -> int:
         """Return how many rows `take` can give without waiting for any."""
+
+    def mark(self) -> ResumeMark:
+        """Return where it stands. That is the mark of its last step, if it has taken one."""
 
     def close(self) -> None:
         """Stop reading, and let go of all pages."""

@@ -3,33 +3,34 @@
 import logging
 import time
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property, partial
 
-import xxhash
-
-from fastcass._cql.conditions import quoted_with_spaces
 from fastcass._decode.base import Slab
 from fastcass._decode.slabs import Slabs, Tagged
 from fastcass._pipeline.decoding import Decoding, Prepared
+from fastcass._pipeline.identity import reads_of
+from fastcass._pipeline.lengths import CountAll, count_alone, count_shard, steps_for
 from fastcass._pipeline.opening import OpenRequest, TableHandle
 from fastcass._pipeline.ranks import EvenSteps, Levelling
+from fastcass._pipeline.reading import EpochRequest, EpochRows
 from fastcass._pipeline.rows import Step
 from fastcass._pipeline.start import begin_epoch
 from fastcass._pipeline.state import EpochCounter, EpochState
 from fastcass._pipeline.stats import Stats, stats_of
-from fastcass._pipeline.transforms import Finish, Transforms
+from fastcass._pipeline.transforms import Finish, Seed, Transforms
 from fastcass._plan import checkpoint
-from fastcass._plan.checkpoint import Json
 from fastcass._plan.order import step_seeds
-from fastcass._plan.shards import Shard, stored_name
-from fastcass._spec.columns import Batch, flatten, names_of
-from fastcass._spec.options import LoaderOptions
+from fastcass._plan.positions import Json
+from fastcass._plan.shards import Shard
+from fastcass._spec.columns import Batch
+from fastcass._spec.mix import Data, Mix, tables_of
+from fastcass._spec.options import EvenMode, LoaderOptions
 from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec
 from fastcass._util.lookahead import Peekable
-from fastcass.errors import ConfigError, StateError
+from fastcass.errors import ConfigError
 
 _log = logging.getLogger("fastcass")
 
@@ -37,25 +38,43 @@ LARGE_IMBALANCE = 0.1
 
 
 class EpochRunner:
-    """Keeps a table open between epochs, and counts them. The shard is given with each call.
+    """Keeps tables open between epochs, and counts those. The shard is given with each call.
 
+    `settings` has those of each table. The tables of a mix get equal shares of their limits.
     Runners that share a `counter` share their epoch number and their position.
     """
 
     def __init__(
         self,
-        table: TableSpec,
+        data: Data,
         options: LoaderOptions,
-        settings: Settings,
+        settings: Sequence[Settings],
         counter: EpochCounter | None = None,
     ) -> None:
-        self.table = table
+        if isinstance(data, Mix) and options.shuffle and options.in_order:
+            options = replace(options, shuffle="stable")
+        self.data = data
         self.options = options
-        self.settings = settings
+        self.table_settings = settings
+        self.settings = settings[0]
         self.counter = counter or EpochCounter()
-        self.handle = TableHandle(
-            OpenRequest(table, settings, sharding=options.sharding, cache=options.cache)
-        )
+        self.handles = [
+            TableHandle(
+                OpenRequest(
+                    table,
+                    own.for_one_of(len(settings)),
+                    sharding=options.sharding,
+                    cache=options.cache,
+                    key_first=options.shuffle == "stable",
+                )
+            )
+            for table, own in zip(tables_of(data), settings, strict=True)
+        ]
+
+    @property
+    def handle(self) -> TableHandle:
+        """That of the first table. The batches of any others have the same structure."""
+        return self.handles[0]
 
     @property
     def stats(self) -> Stats:
@@ -75,7 +94,9 @@ class EpochRunner:
         shard: Shard,
         slabs: Slabs[Slab],
         *,
+        even: EvenMode | None = None,
         levelling: Levelling | None = None,
+        count_all: CountAll = count_alone,
         finish: Finish | None = None,
         received: Callable[[], int] | None = None,
     ) -> Generator[Batch, None, None]:
@@ -84,25 +105,27 @@ class EpochRunner:
         Args:
             shard: Which rows to read.
             slabs: The memory that batches are decoded into.
+            even: What becomes of shards that are shorter than others.
             levelling: How to take the same number of steps as other ranks.
+            count_all: Counts shards, for `length="count"`.
             finish: Runs the transforms. Left out, they run on this thread.
             received: Returns how many batches the user has, if that is not how many were yielded.
         """
         if not finish and (transforms := self.transforms):
             finish = transforms.run
-        state = self.counter.begin(shard, received)
+        state = self.counter.begin(shard, self.options.shards_of(shard), received)
         meter, waits, clock = state.meter, state.meter.waits, time.perf_counter
         asked = clock()
         try:
             with ExitStack() as stack:
                 # Each stage is lazy: nothing is opened or read before the first batch is asked for.
-                decoded = self._decoded(slabs, levelling, state, stack)
+                begin = partial(
+                    self._begin, state, levelling.mode if levelling else even, count_all
+                )
+                decoded = self._decoded(begin, slabs, levelling, state, stack)
                 delivered, state.has_more = slabs.deliver(decoded), decoded.has_more
                 if finish:
-                    place = self.options.seed, state.epoch, shard.reader
-                    delivered = _tracked(delivered, state)
-                    delivered = waits.timed(delivered, "before_transforms")
-                    delivered = finish(delivered, step_seeds(place, state.first_step))
+                    delivered = finish(self._seeded(delivered, state))
                 for step, batch in delivered:
                     state.count(step)
                     waits.total += clock() - asked
@@ -113,85 +136,114 @@ class EpochRunner:
         finally:
             self.counter.end(state)
         if _log.isEnabledFor(logging.INFO):
-            _log.info("%s: %s", self.table.name, stats_of(meter))
+            _log.info("%s: %s", self.data.name, stats_of(meter))
         if levelling and not self.options.steps_per_epoch:
             self._warn_of_imbalance(state)
 
+    def length(
+        self, shard: Shard, even: EvenMode | None = None, count_all: CountAll = count_alone
+    ) -> int:
+        """Return the steps in an epoch. Shards are counted only if no count of them is known."""
+        options = self.options
+        if not options.length:
+            if options.steps_per_epoch is None:
+                raise TypeError(
+                    'A scan has no len(), as its rows are not counted. Pass length="count" to '
+                    "count them once, or steps_per_epoch= to choose the length."
+                )
+            return options.steps_per_epoch
+        shards, known = options.shards_of(shard), self.counter.findings
+        own, readers = [each.reader for each in shards], shards[0].readers
+        wanted = [(own[0] + turn) % readers for turn in range(readers)] if even else own
+        counts = dict(known.counts) if known.counted_readers == readers else {}
+        if missing := [reader for reader in wanted if reader not in counts]:
+            counts |= count_all(missing, lambda n: self.count(shards[0].of_reader(n), n in own))
+            self.counter.learn(counts=counts, counted_readers=readers)
+        step_rows = options.rows_per_step // len(shards)
+        return steps_for([counts[reader] for reader in wanted], step_rows, options, even)
+
+    def count(self, shard: Shard, is_own: bool = True) -> int:
+        tables = [handle.open() for handle in self.handles]
+        return count_shard(self.data, tables, shard, self.options, is_own=is_own)
+
     def state_dict(self, shard: Shard, steps: int | None) -> Json:
-        return self.counter.state(self._reads, shard, steps)
+        return self.counter.state(self._reads, self.options.shards_of(shard), steps)
 
     def load_state_dict(self, shard: Shard, state: object, *, strict: bool) -> None:
-        self.counter.load(checkpoint.load(state, self._reads), shard, strict)
+        saved = checkpoint.load(state, self._reads)
+        self.counter.load(saved, self.options.shards_of(shard), strict)
+
+    def reseed(self, seed: int) -> None:
+        self.options = replace(self.options, seed=seed)
+        vars(self).pop("_reads", None)
 
     def refresh_cache(self) -> None:
-        if not self.options.cache or not (cache := self.handle.open().cache):
+        caches = [handle.open().cache for handle in self.handles] if self.options.cache else []
+        if not any(caches):
             raise ConfigError("This loader has no cache to refresh. Give it cache=.")
-        cache.discard()
+        for cache in filter(None, caches):
+            cache.discard()
+
+    def close(self) -> None:
+        for handle in self.handles:
+            handle.close()
+
+    def _begin(
+        self, state: EpochState, even: EvenMode | None, count_all: CountAll, stack: ExitStack
+    ) -> EpochRows:
+        length = None
+        if self.options.length:
+            with state.meter.waits.timing("opening"):
+                length = self.length(state.shard, even, count_all)
+            step_rows = self.options.rows_per_step // len(state.shards)
+            if not state.has_steps_of(step_rows):
+                length = None  # The rows that are left take another number of steps.
+            state.learn(step_rows=0 if length is None else step_rows)
+        request = EpochRequest(self.data, self.options, state, even, length)
+        return begin_epoch(self.handles, request, stack)
 
     def _decoded(
-        self, slabs: Slabs[Slab], levelling: Levelling | None, state: EpochState, stack: ExitStack
+        self,
+        begin: Callable[[ExitStack], EpochRows],
+        slabs: Slabs[Slab],
+        levelling: Levelling | None,
+        state: EpochState,
+        stack: ExitStack,
     ) -> Peekable[Prepared]:
-        begin = partial(begin_epoch, self.handle, self.options, state)
         decoding = Decoding(begin, slabs, self.options, self.settings, state)
         stack.callback(decoding.close)
         if levelling is None:
             return decoding.queue
         return stack.enter_context(closing(EvenSteps(levelling, self.options, state, decoding)))
 
+    def _seeded(
+        self, batches: Tagged[Step], state: EpochState
+    ) -> Iterator[tuple[Step, Batch, Seed]]:
+        """Yield each batch with the seed of its transforms, or with one for each shard's part."""
+        places = [(self.options.seed, state.epoch, each.reader) for each in state.shards]
+        seeds = zip(*(step_seeds(place, state.first_step) for place in places), strict=True)
+        taken, has_more = 0, state.has_more
+        state.has_more = lambda: taken > state.meter.batches or has_more()  # Transforms hold some.
+        for step, batch in state.meter.waits.timed(batches, "before_transforms"):
+            taken += 1
+            own = next(seeds)
+            yield (
+                step,
+                batch,
+                [*zip(step.shard_rows, own, strict=True)] if step.shard_rows else own[0],
+            )
+
     @cached_property
     def _reads(self) -> Json:
-        """The arguments that decide the rows and their order, as a state stores them.
-
-        Bound values are stored only as digests.
-        """
-        table, options, sharding = self.table, self.options, self.options.sharding
-        if not options.in_order:
-            raise StateError("A loader with in_order=False cannot resume. Leave in_order out.")
-        params = bounds = None
-        if table.params or sharding:  # Only the server can tell how the values are encoded.
-            info = self.handle.info or self.handle.open().source.info
-            params = _digest(info.params) if table.params else None
-            bounds = _digest(info.bounds) if sharding else None
-        entries, _ = flatten(table.columns, ())
-        names = dict.fromkeys(name.lower() for entry in entries for name in names_of(entry))
-        kind = f"{stored_name(sharding)} on {sharding.column.lower()}" if sharding else "hash"
-        reads = {
-            "table": table.name,
-            "columns": ", ".join(names) or "*",
-            "where": table.where and " ".join(table.where.split()),
-            "params": params,
-            "nulls": table.nulls,
-            "split": checkpoint.dump_splits(table._splits),
-            "sharding": kind,
-            "bounds": bounds,
-            "shuffle": options.shuffle,
-            "seed": str(options.seed),
-        }
-        # The text above has lost the spacing inside quotes too, where it does matter.
-        if spaced := quoted_with_spaces(table.where or ""):
-            reads["where_literals"] = _digest(tuple(text.encode() for text in spaced))
-        return reads
+        return reads_of(self.data, self.handles, self.options)
 
     def _warn_of_imbalance(self, state: EpochState) -> None:
         meter = state.meter
         surplus = meter.padded_rows or meter.dropped_rows
         if surplus > max(LARGE_IMBALANCE * meter.rows, self.options.rows_per_step):
             warnings.warn(
-                f"The shards of {self.table.name} are far from equal: rank {state.shard.rank} "
+                f"The shards of {self.data.name} are far from equal: rank {state.shard.rank} "
                 f"{'repeated' if meter.padded_rows else 'dropped'} {surplus:,} rows in an epoch of "
                 f"{meter.rows:,}. Use fewer ranks, or a sharding= that cuts wide partitions.",
                 stacklevel=4,
             )
-
-
-def _tracked(batches: Tagged[Step], state: EpochState) -> Tagged[Step]:
-    """Yield `batches` to the transforms, and let `state.has_more` count those that they hold."""
-    taken, has_more = 0, state.has_more
-    state.has_more = lambda: taken > state.meter.batches or has_more()
-    for batch in batches:
-        taken += 1
-        yield batch
-
-
-def _digest(values: tuple[bytes, ...]) -> str:
-    return xxhash.xxh3_64_hexdigest(b"".join(len(value).to_bytes(4) + value for value in values))

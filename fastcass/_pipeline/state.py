@@ -3,11 +3,13 @@
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from fastcass._pipeline.rows import Step
 from fastcass._plan import checkpoint
-from fastcass._plan.checkpoint import Checkpoint, Json
+from fastcass._plan.checkpoint import Checkpoint, Findings
+from fastcass._plan.positions import Json, dump_position
 from fastcass._plan.shards import Shard
 from fastcass._util.lifetime import Lifetime
 from fastcass._util.metrics import Meter
@@ -23,11 +25,30 @@ _SET_ITS_EPOCH = (
 Positions = Mapping[int, Json | None]
 
 
-class EpochState:
-    """One epoch of one reader. It begins at the epoch's start, or where `resumed` stands.
+class Learnt:
+    """The findings of a loader, which its epochs share."""
 
-    `received` is for batches that are made on one thread and received on another. It returns how
-    many of them the user has.
+    def __init__(self) -> None:
+        self.findings = Findings()
+        self._lock = ProcessLock()
+
+    def learn(self, **findings: Any) -> None:
+        with self._lock.current:
+            self.findings = self.findings._replace(**findings)
+
+
+class EpochState:
+    """One epoch of one rank. It begins at the epoch's start, or where `resumed` stands.
+
+    Args:
+        epoch: Its number.
+        shard: The rank's share of the rows.
+        resumed: The loaded state, if the epoch begins inside one.
+        shards: The shards that it reads, if those are the shards of virtual ranks.
+        learnt: Where it keeps what it learns for later epochs.
+        strict: Whether rows that have changed under a position are an error.
+        received: For batches that are made on one thread and received on another. It returns how
+            many of them the user has.
     """
 
     def __init__(
@@ -36,15 +57,20 @@ class EpochState:
         shard: Shard,
         resumed: Checkpoint | None = None,
         *,
+        shards: Sequence[Shard] = (),
+        learnt: Learnt | None = None,
         strict: bool = True,
         received: Callable[[], int] | None = None,
     ) -> None:
         self.epoch, self.shard, self.resumed, self.strict = epoch, shard, resumed, strict
+        self.shards = shards or (shard,)
         self.meter = Meter(epoch)
         self.lifetime = Lifetime()  # Closing it stops the epoch's scans.
         self.finished = False
         # While the epoch runs: waits until it is known whether a batch follows those delivered.
         self.has_more: Callable[[], bool] = bool
+        self._learnt = learnt or Learnt()
+        self.learn = self._learnt.learn
         self._received = received
         # The last few steps, by their number since `first_step`. After `end`, only their positions.
         self._recent: deque[tuple[int, Step]] = deque(maxlen=_STEPS_KEPT)
@@ -52,11 +78,16 @@ class EpochState:
         self.first_step, self._was_finished = 0, False
         if resumed is None:
             return
-        _check_covers(resumed, shard)
-        if resumed.readers != shard.readers:
+        _check_covers(resumed, self.shards)
+        if resumed.readers != self.shards[0].readers:
             self.first_step = max(old.steps for old in resumed.positions.values() if old)
-        elif own := resumed.positions[shard.reader]:
-            self.first_step, self._was_finished = own.steps, not own.runs
+        elif own := [old for each in self.shards if (old := resumed.positions[each.reader])]:
+            self.first_step = max(old.steps for old in own)
+            self._was_finished = all(old.is_finished for old in own)
+
+    @property
+    def findings(self) -> Findings:
+        return self._learnt.findings
 
     @property
     def steps(self) -> int:
@@ -70,14 +101,22 @@ class EpochState:
         meter.batches += 1
         meter.rows += step.rows
         meter.padded_rows += step.padded_rows
+        if step.table_rows:
+            meter.count_tables(step.table_rows)
 
     def finish(self) -> None:
         """Note that the epoch has run to its end."""
         self.finished = True
 
-    def steps_left(self, steps_per_epoch: int | None) -> int | None:
-        if steps_per_epoch is None:
-            return None
+    def has_steps_of(self, step_rows: int) -> bool:
+        """Return whether any steps before a resume had the same shards, and rows from each."""
+        saved = self.resumed
+        return not saved or (saved.readers, saved.findings.step_rows) == (
+            self.shards[0].readers,
+            step_rows,
+        )
+
+    def steps_left(self, steps_per_epoch: int) -> int:
         if self._was_finished:
             return 0
         shard = self.shard
@@ -95,7 +134,7 @@ class EpochState:
         """Return the state after `steps` batches of this epoch, or after the last one delivered."""
         wanted = (self.steps if steps is None else steps) - self.first_step
         if wanted == 0:
-            return _starting_state(reads, self.epoch, self.shard, self.resumed)
+            return _starting_state(reads, self.epoch, self.shards, self.resumed, self.findings)
         step = dict(tuple(self._recent)).get(wanted)
         positions = self._positions(wanted, step) if step else self._settled.get(wanted)
         if positions is None:
@@ -103,43 +142,50 @@ class EpochState:
                 f"There is no state for steps={steps}: this epoch has delivered {self.steps} "
                 f"batches, and the states after the last {_STEPS_KEPT} are kept."
             )
-        return checkpoint.dump(reads, self.epoch, self.shard.readers, positions)
+        return checkpoint.dump(reads, self.epoch, self.shards[0].readers, positions, self.findings)
 
     def _positions(self, number: int, step: Step) -> Positions:
         places = step.all_places() if step.all_places else {self.shard.reader: step.mark.place()}
         steps = {"steps": self.first_step + number}
-        return {reader: step.mark.position(place) | steps for reader, place in places.items()}
+        positions: dict[int, Json] = {}
+        for reader, place in places.items():
+            position = step.mark.position(place)
+            own = position.get("shards", [position])  # Each virtual rank is a reader in a state.
+            positions |= {reader * len(own) + turn: each | steps for turn, each in enumerate(own)}
+        return positions
 
 
-def _starting_state(reads: Json, epoch: int, shard: Shard, resumed: Checkpoint | None) -> Json:
+def _starting_state(
+    reads: Json, epoch: int, shards: Sequence[Shard], resumed: Checkpoint | None, findings: Findings
+) -> Json:
     if resumed is None:
-        return checkpoint.dump(reads, epoch, shard.readers, {shard.reader: None})
-    positions = {
-        reader: checkpoint.dump_position(position) if position else None
-        for reader, position in resumed.positions.items()
-    }
-    return checkpoint.dump(reads, epoch, resumed.readers, positions)
+        unbegun = dict.fromkeys(shard.reader for shard in shards)
+        return checkpoint.dump(reads, epoch, shards[0].readers, unbegun, findings)
+    positions = {reader: own and dump_position(own) for reader, own in resumed.positions.items()}
+    return checkpoint.dump(reads, epoch, resumed.readers, positions, resumed.findings)
 
 
-def _check_covers(saved: Checkpoint, shard: Shard) -> None:
-    """Raise unless `saved` has this reader's position or, if the world size differs, everyone's."""
-    needed = [shard.reader] if saved.readers == shard.readers else range(saved.readers)
+def _check_covers(saved: Checkpoint, shards: Sequence[Shard]) -> None:
+    """Raise unless `saved` has the positions of `shards` or, if its shards differ, all of them."""
+    readers = shards[0].readers
+    needed = [each.reader for each in shards] if saved.readers == readers else range(saved.readers)
     if missing := [reader for reader in needed if reader not in saved.positions]:
         remedy = "Load this rank's own state, or the list of all ranks' states."
-        if saved.readers != shard.readers:
-            remedy = f"To go on with {shard.readers}, load the list of all ranks' states."
+        if saved.readers != readers:
+            remedy = f"To go on with {readers}, load the list of all ranks' states."
         raise StateError(
             f"The state lacks the position of rank {missing[0]} of {saved.readers}. {remedy}"
         )
 
 
-class EpochCounter:
+class EpochCounter(Learnt):
     """Gives each iteration the epoch after the last, unless one has been chosen since.
 
     Several threads may use it at once. Each epoch's number, and a loaded state, go to one of them.
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.next_epoch = 0
         self.resumed: Checkpoint | None = None
         self.latest: EpochState | None = None
@@ -148,7 +194,6 @@ class EpochCounter:
         self._unused: Checkpoint | None = None  # A loaded state from which no epoch has begun.
         self._used: Checkpoint | None = None  # The loaded state from which `latest` began.
         self._follows_count = True
-        self._lock = ProcessLock()
 
     def __getstate__(self) -> dict[str, object]:
         with self._lock.current:
@@ -168,15 +213,15 @@ class EpochCounter:
             if self._follows_count:
                 self.next_epoch, self._chosen = count, True
 
-    def load(self, saved: Checkpoint, shard: Shard, strict: bool) -> None:
+    def load(self, saved: Checkpoint, shards: Sequence[Shard], strict: bool) -> None:
         if not saved.is_fresh:
-            _check_covers(saved, shard)
+            _check_covers(saved, shards)
         with self._lock.current:
             if saved != self._unused:
                 self.discard("another was loaded", "Pass the states of several ranks as one list.")
             self.next_epoch, self.resumed = saved.epoch, None if saved.is_fresh else saved
             self._strict, self.latest = strict, None
-            self._unused = saved
+            self._unused, self.findings = saved, saved.findings
             self._follows_count = False
 
     def discard(self, cause: str, remedy: str) -> None:
@@ -205,10 +250,18 @@ class EpochCounter:
     def forget_latest(self) -> None:
         self.latest = None
 
-    def begin(self, shard: Shard, received: Callable[[], int] | None = None) -> EpochState:
+    def begin(
+        self, shard: Shard, shards: Sequence[Shard], received: Callable[[], int] | None = None
+    ) -> EpochState:
         with self._lock.current:
             state = self.latest = EpochState(
-                self.next_epoch, shard, self.resumed, strict=self._strict, received=received
+                self.next_epoch,
+                shard,
+                self.resumed,
+                shards=shards,
+                learnt=self,
+                strict=self._strict,
+                received=received,
             )
             self.next_epoch, self.resumed, self._chosen = self.next_epoch + 1, None, False
             self._used, self._unused = self._unused, None
@@ -223,7 +276,7 @@ class EpochCounter:
                 self.next_epoch, self.resumed = state.epoch, state.resumed
                 self._unused = self._used
 
-    def state(self, reads: Json, shard: Shard, steps: int | None) -> Json:
+    def state(self, reads: Json, shards: Sequence[Shard], steps: int | None) -> Json:
         with self._lock.current:
             latest, epoch, resumed = self.latest, self.next_epoch, self.resumed
             is_chosen = self._chosen
@@ -231,4 +284,4 @@ class EpochCounter:
             return latest.state(reads, steps)
         if latest and not latest.finished and (not is_chosen or epoch == latest.epoch):
             return latest.state(reads, None)
-        return _starting_state(reads, epoch, shard, resumed)
+        return _starting_state(reads, epoch, shards, resumed, self.findings)

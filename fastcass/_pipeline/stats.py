@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from fastcass._pipeline.diagnosis import Limit, diagnose
-from fastcass._util.metrics import Meter
+from fastcass._util.metrics import Meter, Traffic
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class Stats:
         rows: Rows delivered, padding included.
         batches: Batches delivered.
         padded_rows: Rows that were repeats, to fill this rank's steps.
-        dropped_rows: Rows that `drop_last` or `even="drop"` left out.
+        dropped_rows: Rows that `drop_last`, `even="drop"` or `length="count"` left out.
         skipped_rows: Rows that `nulls="skip"` left out, among those read so far.
         pages: Pages received from the server.
         bytes: Their size.
@@ -33,6 +33,8 @@ class Stats:
         limit: What sets the pace: "server", "network", "rate cap", "disk", "decoding",
             "transforms", "other ranks" or "model". None before the first batch.
         verdict: A sentence that says so, and what would help.
+        tables: In a mix, the figures of each table.
+        repeated_rows: In a mix, the rows that came from a table after it had been given whole.
 
     Example:
         >>> loader = fastcass.Loader(table, 256)
@@ -58,6 +60,8 @@ class Stats:
     latencies: Mapping[str, float] = field(default_factory=dict, hash=False)
     limit: Limit | None = None
     verdict: str = "No batch has been delivered yet."
+    tables: tuple["Stats", ...] = ()
+    repeated_rows: int = 0
 
     @property
     def rows_per_s(self) -> float:
@@ -82,12 +86,28 @@ class Stats:
 def combined(each: Sequence[Stats]) -> Stats:
     """Add up the counts of loaders that one loop reads in turn. Other fields are the slowest's."""
     counts = ["rows", "batches", "pages", "bytes", "retries", "waited_seconds"]
-    counts += ["padded_rows", "dropped_rows", "skipped_rows", "cached_rows"]
+    counts += ["padded_rows", "dropped_rows", "skipped_rows", "cached_rows", "repeated_rows"]
     totals: dict[str, Any] = {name: sum(getattr(stats, name) for stats in each) for name in counts}
     return replace(max(each, key=lambda stats: stats.waited_seconds), **totals)
 
 
 def stats_of(meter: Meter) -> Stats:
+    if not (tables := meter.tables):
+        return _stats_of(meter)
+    ages = [table.cache_age for table in tables if table.cache_age is not None]
+    whole = replace(
+        meter,
+        skipped_rows=sum(table.skipped_rows for table in tables),
+        cached_rows=sum(table.cached_rows for table in tables),
+        repeated_rows=sum(table.repeated_rows for table in tables),
+        cache_age=max(ages, default=None),
+        traffic=Traffic.total([table.traffic for table in tables]),
+    )
+    each = (_stats_of(replace(own, batches=meter.batches, ended=meter.ended)) for own in tables)
+    return replace(_stats_of(whole), tables=tuple(each))
+
+
+def _stats_of(meter: Meter) -> Stats:
     traffic, seconds = meter.traffic, (meter.ended or time.perf_counter()) - meter.started
     nodes = dict(traffic.nodes)
     limit, verdict = None, Stats.verdict
@@ -111,4 +131,5 @@ def stats_of(meter: Meter) -> Stats:
         latencies={str(node): total / pages for node, (pages, total) in nodes.items()},
         limit=limit,
         verdict=verdict,
+        repeated_rows=meter.repeated_rows,
     )

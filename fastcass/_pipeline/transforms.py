@@ -7,23 +7,29 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
 from fastcass._decode.slabs import Tag, Tagged
+from fastcass._pipeline.parts import joined, part_of
+from fastcass._spec.columns import Batch
 from fastcass._spec.options import Function
 from fastcass._util.containers import Ragged
 from fastcass._util.nested import children, rebuilt
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import DataError
 
+# The seed of a batch's transforms or, under virtual ranks, the rows and the seed of each part.
+Seed = int | Sequence[tuple[int, int]]
+Seeded = Iterator[tuple[Tag, Batch, Seed]]
+
 
 class Finish(Protocol):
-    """Takes decoded batches and a seed for each, and gives what the user gets, in that order."""
+    """Takes decoded batches, and gives what the user gets, in that order."""
 
-    def __call__(self, batches: Tagged[Tag], seeds: Iterator[int]) -> Tagged[Tag]: ...
+    def __call__(self, batches: Seeded[Tag]) -> Tagged[Tag]: ...
 
 
 # The modules that define the classes of user types and maps.
@@ -54,30 +60,57 @@ class Transforms:
 
         That is how torch calls a `collate_fn`. See `collate` for `cells`.
         """
-        batch = samples
         if self.transform is not None:
-            batch = self._transformed(samples) if self.batched else self._transformed([samples])[0]
+            samples = (
+                self._transformed(samples) if self.batched else self._transformed([samples])[0]
+            )
+        return self._collated(samples, cells)
+
+    def apply(self, batch: Any, seed: Seed) -> Any:
+        """Apply all functions to a decoded batch, with the global random generators seeded."""
+        with _generators_held(), _generators_restored():
+            if isinstance(seed, int):
+                return self._applied(batch, seed)
+            if len(seed) == 1:
+                return self._applied(batch, seed[0][1])
+            stops = accumulate(rows for rows, _ in seed)
+            parts = [
+                (part_of(batch, stop - rows, stop), own)
+                for (rows, own), stop in zip(seed, stops, strict=True)
+                if rows
+            ]
+            if self.batch_transform is not None:
+                return joined([self._applied(part, own) for part, own in parts])
+            # They are collated together, as a `collate_fn` may pad them to their longest.
+            samples, cells = [], _cells_in(batch)
+            for part, own in parts:
+                _seed_generators(own)
+                samples += (
+                    self._transformed(samples_of(part))
+                    if self.transform is not None
+                    else samples_of(part)
+                )
+            return self._collated(samples, cells)
+
+    def run(self, batches: Seeded[Tag]) -> Tagged[Tag]:
+        for tag, batch, seed in batches:
+            yield tag, self.apply(batch, seed)
+
+    def _applied(self, batch: Any, seed: int) -> Any:
+        _seed_generators(seed)
+        if self.transform is None and self.collate_fn is None:
+            return self._finished(batch)
+        return self(samples_of(batch), _cells_in(batch)) if self.batched else self(batch)
+
+    def _collated(self, samples: Any, cells: Container[int]) -> Any:
+        batch = samples
         if self.collate_fn is not None:
-            given, batch = batch, self.collate_fn(batch)
-            if batch is None and (self.batched or not _has_null(given)):
+            batch = self.collate_fn(samples)
+            if batch is None and (self.batched or not _has_null(samples)):
                 raise _returned_none("collate_fn", "batch")
         elif self.batched:
-            batch = collate(batch, self.stack, cells if self.keeps_cells else None)
+            batch = collate(samples, self.stack, cells if self.keeps_cells else None)
         return self._finished(batch)
-
-    def apply(self, batch: Any, seed: int) -> Any:
-        """Apply all functions to a decoded batch, with the global random generators seeded."""
-        with _generators_held(), _seeded(seed):
-            if self.transform is None and self.collate_fn is None:
-                return self._finished(batch)
-            if not self.batched:
-                return self(batch)
-            # Holding the values keeps their ids from being reused.
-            return self(samples_of(batch), {id(value): value for value in _containers_in(batch)})
-
-    def run(self, batches: Tagged[Tag], seeds: Iterator[int]) -> Tagged[Tag]:
-        for (tag, batch), seed in zip(batches, seeds, strict=False):
-            yield tag, self.apply(batch, seed)
 
     def _transformed(self, samples: Sequence[Any]) -> list[Any]:
         """Apply `transform` to each sample.
@@ -155,6 +188,10 @@ def collate(
         _check_alike({tuple(getattr(sample, "shape", ())) for sample in samples})
         return stack(list(samples))
     return list(samples)
+
+
+def _cells_in(batch: Any) -> Container[int]:
+    return {id(value): value for value in _containers_in(batch)}  # So that no id is reused.
 
 
 def _containers_in(batch: Any) -> Iterator[Any]:
@@ -242,15 +279,19 @@ def _generators_held() -> Iterator[None]:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, and restore them so that the training's draws do not change."""
+def _generators_restored() -> Iterator[None]:
+    """Restore the global generators afterwards, so that the training's draws do not change."""
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state(legacy=False))
-        random.seed(seed)
-        # Both are Mersenne twisters. The extra 1 keeps NumPy's sequence from repeating Python's.
-        np.random.seed([*divmod(seed, 1 << 32), 1])
         if torch := sys.modules.get("torch"):  # A transform that uses torch has imported it.
             restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
-            torch.default_generator.manual_seed(seed)
         yield
+
+
+def _seed_generators(seed: int) -> None:
+    random.seed(seed)
+    # Both are Mersenne twisters. The extra 1 keeps NumPy's sequence from repeating Python's.
+    np.random.seed([*divmod(seed, 1 << 32), 1])
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)

@@ -1,44 +1,86 @@
 """The stored form of a loader's state. docs/resume.md describes it.
 
+A state has the same five keys wherever its loader stands, and none of them holds a container.
+`torch.distributed.checkpoint` needs that: it loads only the keys that a new loader's state has. So
+the two parts that vary are JSON text.
+
 Whatever a release has written must open in every later one: change the form only together with
 `FORMAT`, a migration and a new stored sample in the tests.
 """
 
-import base64
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from fastcass._plan.runs import Bookmark, Position, Run
-from fastcass._plan.shards import Shard
+from fastcass._plan.positions import Json, checked_count, load_position
+from fastcass._plan.runs import Position
 from fastcass._plan.splits import Split
 from fastcass.errors import StateError
 
-FORMAT = 1
-
-Json = dict[str, Any]
+FORMAT = 2
 
 _OPTIONAL_READS = ("where_literals",)  # Compared only if present: early states lack them.
+
+
+class Findings(NamedTuple):
+    """What a loader has learnt of its tables, and must not learn anew when it resumes."""
+
+    partitioners: tuple[str, ...] = ()  # Of each table. Tokens mean nothing under another.
+    proportions: tuple[int, ...] = ()  # The estimated rows of each table, in a mix without weights.
+    # For `length="count"`: the rows in some of `counted_readers` shards, and the rows that each
+    # shard gave a step in the latest epoch.
+    counts: Mapping[int, int] = {}
+    counted_readers: int = 0
+    step_rows: int = 0
+    has_grown: bool = False  # Whether an epoch has ended at its length with rows left.
 
 
 class Checkpoint(NamedTuple):
     epoch: int
     readers: int
     positions: Mapping[int, Position | None]  # None: that reader has not begun the epoch.
+    findings: Findings = Findings()
 
     @property
     def is_fresh(self) -> bool:
         return not any(self.positions.values())
 
+    def of_table(self, number: int) -> "Checkpoint":
+        """Return the positions in one table of a mix."""
+        positions = {
+            reader: own.tables[number] if own and own.tables else own
+            for reader, own in self.positions.items()
+        }
+        return self._replace(positions=positions)
 
-def dump(reads: Json, epoch: int, readers: int, positions: Mapping[int, Json | None]) -> Json:
+
+def dump(
+    reads: Json,
+    epoch: int,
+    readers: int,
+    positions: Mapping[int, Json | None],
+    findings: Findings,
+) -> Json:
     """Return a state. `reads` names the rows and their order, and must match when it is loaded."""
-    by_reader = {str(reader): position for reader, position in positions.items()}
+    progress = {
+        "positions": positions,
+        "partitioners": findings.partitioners,
+        "proportions": findings.proportions,
+        "length": findings.counted_readers
+        and {
+            "counts": findings.counts,
+            "readers": findings.counted_readers,
+            "step_rows": findings.step_rows,
+            "has_grown": findings.has_grown,
+        },
+    }
     return {
         "fastcass_format": FORMAT,
-        "reads": dict(reads),
         "epoch": epoch,
         "readers": readers,
-        "positions": by_reader,
+        "reads": _as_text(reads),
+        "progress": _as_text(progress),
     }
 
 
@@ -47,55 +89,94 @@ def dump_splits(splits: Sequence[Split]) -> str | None:
     return ", then ".join(described) or None
 
 
-def dump_position(position: Position) -> Json:
-    runs = [_dump_run(run) for run in position.runs]
-    return {"steps": position.steps, "padding": position.padding, "runs": runs}
-
-
-def advanced(position: Json, given: object) -> Json:
-    """Return a dumped position at which `given` rows of its first window have been delivered."""
-    current, *later = position["runs"]
-    return position | {"runs": [current | {"given": given}, *later]}
-
-
 def load(states: object, reads: Json) -> Checkpoint:
     """Load one state, or the list of states that all ranks saved at one moment."""
-    listed = states if isinstance(states, list | tuple) and states else [states]
+    with _reporting():
+        return _merge([_load_one(state, reads) for state in _listed(states)])
+
+
+def stored_seed(states: object) -> int:
+    with _reporting():
+        reads, _ = _parts(_listed(states)[0])
+        return int(reads["seed"])
+
+
+def _as_text(value: Json) -> str:
+    present = {key: each for key, each in value.items() if each}
+    return json.dumps(present, separators=(",", ":"), sort_keys=True)
+
+
+def _listed(states: object) -> Sequence[Any]:
+    return states if isinstance(states, list | tuple) and states else [states]
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
     try:
-        return _merge([_load_one(state, reads) for state in listed])
+        yield
     except StateError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise StateError(
             f"This is not a whole fastcass state ({error!r}). Pass what state_dict() returned, or "
             "a list of those of all ranks."
         ) from None
 
 
-def _load_one(state: Any, reads: Json) -> Checkpoint:
-    if (version := state["fastcass_format"]) != FORMAT:
-        if type(version) is not int or version < FORMAT:
-            raise ValueError(f"{version!r} is no format")
+def _parts(state: Any) -> tuple[Json, Json]:
+    """Return what the state reads, and its progress. Format 1 has the same, but not as text."""
+    version = state["fastcass_format"]
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{version!r} is no format")
+    if version > FORMAT:
         raise StateError(
             f"The state has format {version}, and this release reads up to {FORMAT}. Upgrade "
             "fastcass."
         )
+    if version == 1:
+        return state["reads"], {"positions": state["positions"]}
+    reads, progress = json.loads(state["reads"]), json.loads(state["progress"])
+    return dict.fromkeys(_OPTIONAL_READS) | reads, progress
+
+
+def _load_one(state: Any, reads: Json) -> Checkpoint:
+    stored, progress = _parts(state)
     differences = [
-        f"{name} is {state['reads'].get(name)!r} in the state and {own!r} here"
-        for name, own in reads.items()
-        if state["reads"].get(name, own if name in _OPTIONAL_READS else None) != own
+        f"{name} is {stored.get(name, _unset(own))!r} in the state and {own!r} here"
+        for name, own in (dict.fromkeys(stored) | reads).items()
+        if (stored.get(name, own if name in _OPTIONAL_READS else None) or None) != (own or None)
     ]
     if differences:
         raise StateError(
             f"The state is from another loader: {'; '.join(differences)}. Make the loader as it "
             "was, or start without the state."
         )
-    readers = _count(state["readers"], 1)
+    readers = checked_count(state["readers"], 1)
     positions = {
-        _count(int(reader), 0, readers - 1): None if position is None else _load_position(position)
-        for reader, position in state["positions"].items()
+        checked_count(int(reader), 0, readers - 1): None if own is None else load_position(own)
+        for reader, own in progress["positions"].items()
     }
-    return Checkpoint(_count(state["epoch"]), readers, positions)
+    return Checkpoint(checked_count(state["epoch"]), readers, positions, _load_findings(progress))
+
+
+def _unset(like: object) -> object:
+    """Return what a state means by leaving out an argument such as `like`."""
+    return False if like in (True, "stable") else None
+
+
+def _load_findings(progress: Json) -> Findings:
+    findings = Findings(
+        partitioners=tuple(map(str, progress.get("partitioners", ()))),
+        proportions=tuple(map(checked_count, progress.get("proportions", ()))),
+    )
+    if not (length := progress.get("length")):
+        return findings
+    return findings._replace(
+        counts={int(reader): checked_count(rows) for reader, rows in length["counts"].items()},
+        counted_readers=checked_count(length["readers"]),
+        step_rows=checked_count(length["step_rows"]),
+        has_grown=bool(length["has_grown"]),
+    )
 
 
 def _merge(checkpoints: Sequence[Checkpoint]) -> Checkpoint:
@@ -113,76 +194,18 @@ def _merge(checkpoints: Sequence[Checkpoint]) -> Checkpoint:
                 "The states were not saved by one job at one step: they differ in their epoch, "
                 "their world size or a rank's position. Pass the states of one checkpoint."
             )
-    return Checkpoint(epoch, readers, merged)
+    return Checkpoint(epoch, readers, merged, _merged_findings([c.findings for c in checkpoints]))
 
 
-def _dump_run(run: Run) -> Json:
-    """Return a run as JSON. Numbers that may exceed 53 bits are strings, so none is rounded."""
-    mark, shard = run.bookmark, run.shard
-    return {
-        "slices": run.slices,
-        "window_slices": run.window_slices,
-        "window_bytes": run.window_bytes,
-        "first": run.first,
-        "stop": run.stop,
-        "first_row": run.first_row,
-        "given": run.given,
-        "stop_row": run.stop_row,
-        "digest": run.digest,
-        "shard": [shard.rank, shard.world_size, shard.worker, shard.workers],
-        "order": None if run.order is None else f"{run.order:016x}",
-        "bookmark": mark
-        and {
-            "cell": mark.region,
-            "tokens": [str(mark.start), str(mark.end)],
-            "paging_state": base64.b64encode(mark.paging_state).decode(),
-            "row": mark.row,
-        },
-    }
-
-
-def _load_position(position: Json) -> Position:
-    runs = tuple(map(_load_run, position["runs"]))
-    return Position(runs, bool(position["padding"]), _count(position["steps"]))
-
-
-def _load_run(stored: Json) -> Run:
-    mark = stored["bookmark"]
-    rank, world_size, worker, workers = map(_count, stored["shard"])
-    shard = Shard(rank=rank, world_size=world_size, worker=worker, workers=workers)
-    run = Run(
-        shard=shard,
-        slices=_count(stored["slices"]),
-        window_slices=_count(stored["window_slices"]),
-        window_bytes=_count(stored["window_bytes"]),
-        first=_count(stored["first"]),
-        stop=_count(stored["stop"]),
-        first_row=_count(stored["first_row"]),
-        given=_count(stored["given"]),
-        order=None if stored["order"] is None else int(stored["order"], 16),
-        stop_row=None if stored["stop_row"] is None else _count(stored["stop_row"]),
-        digest=stored["digest"],
-        bookmark=mark
-        and Bookmark(
-            region=_count(mark["cell"]),
-            start=int(mark["tokens"][0]),
-            end=int(mark["tokens"][1]),
-            paging_state=base64.b64decode(mark["paging_state"], validate=True),
-            row=_count(mark["row"], 0, stored["first_row"]),
-        ),
+def _merged_findings(each: Sequence[Findings]) -> Findings:
+    """Ranks that have not talked know different parts."""
+    readers = max(own.counted_readers for own in each)
+    counted = (own.counts for own in each if own.counted_readers == readers)
+    return Findings(
+        partitioners=max(own.partitioners for own in each),
+        proportions=max(own.proportions for own in each),
+        counts={reader: rows for counts in counted for reader, rows in counts.items()},
+        counted_readers=readers,
+        step_rows=max(own.step_rows for own in each),
+        has_grown=any(own.has_grown for own in each),
     )
-    if not (
-        run.first < run.stop <= run.slices
-        and min(run.window_slices, run.window_bytes) > 0
-        and shard.rank < shard.world_size
-        and shard.worker < shard.workers
-        and (run.digest or not run.given)
-    ):
-        raise ValueError("a position is impossible")
-    return run
-
-
-def _count(number: object, least: int = 0, most: int = 2**62) -> int:
-    if not isinstance(number, int) or not least <= number <= most:
-        raise ValueError(f"{number!r} is out of range")
-    return number

@@ -8,6 +8,7 @@ from fastcass._plan.ring import TokenRange
 
 
 class Partitioner(ABC):
+    name: str  # As states and caches record it.
     ring: TokenRange
     is_uniform = True
 
@@ -27,6 +28,7 @@ class Partitioner(ABC):
 
 
 class Murmur3(Partitioner):
+    name = "Murmur3Partitioner"
     ring = TokenRange(-(2**63), 2**63 - 1)
 
     def encode(self, token: int) -> bytes:
@@ -37,6 +39,7 @@ class Murmur3(Partitioner):
 
 
 class Random(Partitioner):
+    name = "RandomPartitioner"
     ring = TokenRange(-1, 2**127)
 
     def encode(self, token: int) -> bytes:
@@ -52,6 +55,7 @@ class ByteOrdered(Partitioner):
     We cut the ring only at 8-byte prefixes, which we hold as integers.
     """
 
+    name = "ByteOrderedPartitioner"
     ring = TokenRange(0, 2**64)
     is_uniform = False
 

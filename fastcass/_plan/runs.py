@@ -23,6 +23,13 @@ class Bookmark(NamedTuple):
     row: int  # How many rows of the slice come before it.
 
 
+class Key(NamedTuple):
+    """The place of a row in its slice, which it keeps whatever is written around it."""
+
+    region: int
+    cells: tuple[bytes | None, ...]  # Its primary key.
+
+
 class Run(NamedTuple):
     shard: Shard
     slices: int  # How many the shard is cut into.
@@ -36,6 +43,12 @@ class Run(NamedTuple):
     bookmark: Bookmark | None = None
     given: int = 0  # Rows of its first window that have been delivered...
     digest: str | None = None  # ...and what that window held.
+    last: Key | None = None  # Without a shuffle: the last of those rows, in case they change.
+    # A stable run counts no rows. These three replace `first_row`, `stop_row` and `given`.
+    is_stable: bool = False
+    after: Key | None = None  # It starts after this key of its first slice...
+    until: Key | None = None  # ...ends with this key of its last...
+    above: int | None = None  # ...and holds only the rows whose hashes are above this.
 
     @property
     def is_shuffled(self) -> bool:
@@ -44,12 +57,26 @@ class Run(NamedTuple):
     def slice_at(self, place: int) -> int:
         return place if self.order is None else permuted(place, self.slices, self.order)
 
-    def starting_at(self, place: int, row: int = 0, bookmark: Bookmark | None = None) -> "Run":
-        return self._replace(first=place, first_row=row, bookmark=bookmark, given=0, digest=None)
+    def starting_at(
+        self, place: int, row: int = 0, bookmark: Bookmark | None = None, after: Key | None = None
+    ) -> "Run":
+        return self._replace(
+            first=place,
+            first_row=row,
+            bookmark=bookmark,
+            after=after,
+            given=0,
+            digest=None,
+            last=None,
+        )
 
     def between(self, first: int, stop: int) -> "Run":
         run = self if first == self.first else self.starting_at(first)
-        return run if stop == self.stop else run._replace(stop=stop, stop_row=None)
+        return run if stop == self.stop else run._replace(stop=stop, stop_row=None, until=None)
+
+    def rotated_after(self, key: Key) -> tuple["Run", ...]:
+        """The same rows of a stable run, beginning after `key` of its first slice."""
+        return self._replace(after=key), self._replace(stop=self.first + 1, until=key)
 
     def rotated(self, place: int, row: int) -> tuple["Run", ...]:
         """The same rows, beginning at `row` of the slice at `place`."""
@@ -63,6 +90,14 @@ class Position(NamedTuple):
     runs: tuple[Run, ...]
     padding: bool = False  # The reader's own rows are done, and these are repeats.
     steps: int = 0  # Batches delivered in this epoch.
+    # A position in a mix has no runs of its own, but these.
+    tables: tuple["Position", ...] = ()
+    draws: int = 0  # The rows that have been drawn from them.
+    borrowing: tuple[int, ...] = ()  # The tables that have no rows in this shard.
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.runs and not self.tables
 
 
 def order_seed(seed: int, epoch: int, shard: Shard, padding: bool) -> int:
@@ -80,12 +115,16 @@ def extent_of(
     return Extent(partitions, rows, density.row_bytes)
 
 
-def whole_shard(shard: Shard, extent: Extent, order: int | None, shuffle_bytes: int) -> Run:
-    slices = slice_count(extent, order is not None) if extent.partitions else 0
+def whole_shard(
+    shard: Shard, extent: Extent, order: int | None, shuffle_bytes: int, together: int = 1
+) -> Run:
+    """Return the run of all of a shard. It is one of `together` whose windows fill each batch."""
+    slices = slice_count(extent, order is not None, together) if extent.partitions else 0
+    window_bytes = max(shuffle_bytes // together, 1)
     if order is None or not slices:
-        return Run(shard, slices, None, 1, shuffle_bytes, 0, slices)
-    window_slices = slices_in_window(extent, slices, shuffle_bytes)
-    return Run(shard, slices, order, window_slices, shuffle_bytes, 0, slices)
+        return Run(shard, slices, None, 1, window_bytes, 0, slices)
+    window_slices = slices_in_window(extent.times(together), slices * together, shuffle_bytes)
+    return Run(shard, slices, order, max(window_slices // together, 1), window_bytes, 0, slices)
 
 
 def share_out(runs: Iterable[Run], reader: int, readers: int) -> tuple[Run, ...]:

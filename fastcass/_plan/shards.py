@@ -84,6 +84,31 @@ class Shard(NamedTuple):
 WHOLE = Shard()  # The whole table, as a single shard.
 
 
+def virtual_shards(shard: Shard, count: int, batch_size: int) -> tuple[Shard, ...]:
+    """Return a rank's consecutive shards, of `count` in all. They share each batch equally."""
+    each, odd = divmod(count, shard.world_size)
+    if shard.workers > 1:
+        raise ConfigError(
+            "virtual_ranks= does not work in the workers of torch's own DataLoader, which cut a "
+            "shard again. Use fastcass.torch.DataLoader."
+        )
+    if odd:
+        sizes = [size for size in range(1, count + 1) if count % size == 0]
+        raise ConfigError(
+            f"virtual_ranks={count} cannot be shared equally by {shard.world_size} ranks. Use a "
+            f"world size of {', '.join(map(str, sizes))}, or virtual_ranks="
+            f"{count + shard.world_size - odd}."
+        )
+    if spare := batch_size % each:
+        sizes = [size for size in (batch_size - spare, batch_size - spare + each) if size]
+        raise ConfigError(
+            f"Each of {shard.world_size} rank(s) has {each} of the {count} virtual ranks, which "
+            f"cannot share a batch of {batch_size} equally. Use a batch_size that is a multiple of "
+            f"{each}, such as {' or '.join(map(str, sizes))}."
+        )
+    return tuple(Shard(shard.rank * each + turn, count) for turn in range(each))
+
+
 class Region(NamedTuple):
     """The rows in `arc` that fall in the sharding's ranges number `low` to `high - 1`."""
 

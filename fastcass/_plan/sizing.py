@@ -61,6 +61,9 @@ class Extent(NamedTuple):
     rows: Fraction
     row_bytes: int
 
+    def times(self, count: int) -> "Extent":
+        return Extent(self.partitions * count, self.rows * count, self.row_bytes)
+
 
 def nearest_power_of_two(number: Fraction | int) -> int:
     """Round to a power of two, at least 1.
@@ -70,17 +73,21 @@ def nearest_power_of_two(number: Fraction | int) -> int:
     return 1 << max(int(number * 10 // 7).bit_length() - 1, 0)
 
 
-def slice_count(extent: Extent, shuffle: bool) -> int:
+def slice_count(extent: Extent, shuffle: bool, together: int = 1) -> int:
     """Return how many slices to cut a shard into. It is a power of two.
 
-    A shard of 1 GiB in rows of 4 KiB gets 256 slices of 4 MiB, or 512 if it is shuffled.
+    A shard of 1 GiB in rows of 4 KiB gets 256 slices of 4 MiB, or 512 if it is shuffled. Shards
+    that are read `together` share the slices that one would need for concurrency and variety.
     """
     partitions, rows, row_bytes = extent
     slice_bytes = _SLICE_BYTES // 2 if shuffle else _SLICE_BYTES
     wanted = max(
         min(rows * row_bytes / slice_bytes, rows / _MIN_ROWS),
         partitions / _MAX_PARTITIONS,
-        min(Fraction(_SLICES_TO_SHUFFLE if shuffle else _SLICES_TO_READ), rows / _CHEAP_ROWS),
+        min(
+            Fraction(_SLICES_TO_SHUFFLE if shuffle else _SLICES_TO_READ, together),
+            rows / _CHEAP_ROWS,
+        ),
     )
     return nearest_power_of_two(min(wanted, partitions))
 

@@ -8,13 +8,14 @@ implements only `PageSource`. `tests/support/memory.py` is the shortest whole ex
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.page import Page, Row
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import decode_value
 from fastcass._plan.epoch import Slice
+from fastcass._plan.partitioners import MURMUR3
 from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.sizing import Density
 from fastcass._sources.profile import TableProfile
@@ -51,6 +52,8 @@ class TableInfo(NamedTuple):
     params: tuple[bytes, ...] = ()
     bounds: tuple[bytes, ...] = ()
     nodes: int = 1  # How many serve it.
+    partitioner: str = MURMUR3.name  # What gives its rows their tokens.
+    is_fixed: bool = False  # Whether its rows can never change.
 
 
 class Description(NamedTuple):
@@ -68,6 +71,7 @@ class ScanOptions(NamedTuple):
     held_bytes: int = 0  # The consumer holds this much of its pages, so the source leaves it room.
     first_page_rows: int = sys.maxsize  # A small first page lets a loop start at once.
     reserved_bytes: int = 0  # The part of `queue_bytes` that is kept for decoded batches.
+    scans: int = 1  # How many scans of the table run at once, and so share its limits.
     epoch: Lifetime | None = None  # Closing it, on any thread, stops the scan with an error.
 
 
@@ -123,6 +127,12 @@ class TableSource(PageSource, Protocol):
 
     def first_value(self, name: str, density: Density, *, skip_nulls: bool) -> bytes | None:
         """Return a column's first cell on the whole ring, on which all ranks and splits agree."""
+
+    def sort_key(self, key: Sequence[bytes | None]) -> tuple[Any, ...]:
+        """Return a value that sorts as a row with this primary key does. It begins with its token.
+
+        The row need not exist. Raises `ValueError` if its place is unknown.
+        """
 
     def first_rows(self, names: Names, arc: Arc, count: int) -> list[Row]:
         """Return the first `count` rows in `arc` that `where` lets through."""

@@ -24,9 +24,8 @@ def open_on_cluster(
     client = engine.run(Client.open(contact))
     topology = client.topology
     ring = Arc((topology.partitioner.ring,))
-    info = TableInfo(
-        client.table, client.schema, topology.cluster_name, ring, ring, nodes=len(topology.hosts)
-    )
+    info = TableInfo(client.table, client.schema, topology.cluster_name, ring, ring)
+    info = info._replace(nodes=len(topology.hosts), partitioner=topology.partitioner.name)
     if is_packed(client.schema):
         make_store = partial(ClusterStore, engine, client, lifetime)
         return open_packed(table, sharding, settings, info, make_store)

@@ -11,11 +11,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal, TypedDict, TypeVar
 
-from fastcass._plan.shards import Shard, Sharding, parse_sharding
+from fastcass._plan.shards import Shard, Sharding, parse_sharding, virtual_shards
 from fastcass._spec.settings import DEFINITIONS, OBJECT_SETTINGS, SettingKeywords, check_keywords
 from fastcass._util import parsing
+from fastcass.errors import ConfigError
 
 Function = Callable[[Any], Any]  # A user's function of a sample or of a batch.
+Shuffle = bool | Literal["stable"]
+EvenMode = Literal["pad", "drop"]
 Class = TypeVar("Class", bound=type)
 
 
@@ -23,6 +26,15 @@ def _option(default: object, parse: Function, help: str) -> Any:
     if default is None:
         parse = parsing.optional(parse)
     return field(default=default, metadata={"parse": parse, "help": help})
+
+
+def _shuffle(value: object) -> Shuffle:
+    if isinstance(value, str) and value.strip().lower() == "stable":
+        return "stable"
+    try:
+        return parsing.flag(value)
+    except ValueError:
+        raise ValueError('True, False or "stable"') from None
 
 
 def _unchecked(value: object) -> object:
@@ -37,8 +49,18 @@ class LoaderOptions:
         None, parsing.integer(1), "Rows in a batch. None yields single samples."
     )
     _: KW_ONLY
-    shuffle: bool = _option(False, parsing.flag, "Give the rows in a new order in each epoch.")
-    seed: int = _option(0, parsing.seed, "Decides that order, together with the epoch's number.")
+    shuffle: Shuffle = _option(
+        False,
+        _shuffle,
+        'Give the rows in a new order in each epoch. `"stable"` orders them by their keys, so that '
+        "an epoch resumes exactly while the table is written to.",
+    )
+    seed: int = _option(
+        0,
+        parsing.seed,
+        "Decides that order, together with the epoch's number. Under torch, None takes that of "
+        "`torch.manual_seed`.",
+    )
     drop_last: bool = _option(False, parsing.flag, "Leave out a last batch that is not full.")
     in_order: bool = _option(
         True, parsing.flag, "False takes pages as they arrive. There is then no order to resume."
@@ -51,6 +73,17 @@ class LoaderOptions:
     )
     steps_per_epoch: int | None = _option(
         None, parsing.integer(1), "Give this many full batches, and repeat rows if need be."
+    )
+    length: Literal["count"] | None = _option(
+        None,
+        parsing.one_of(["count"]),
+        '`"count"` counts the rows once, to give the loader a len().',
+    )
+    virtual_ranks: int | None = _option(
+        None,
+        parsing.integer(1),
+        "Cut the table into this many shards, so that each step has the same rows on any world "
+        "size that divides it.",
     )
     transform: Function | None = _option(
         None, parsing.function, "A function of one sample, which is shaped like `columns`."
@@ -74,6 +107,23 @@ class LoaderOptions:
 
     def __post_init__(self) -> None:
         parsing.normalize(self, **{name: each.metadata["parse"] for name, each in OPTIONS.items()})
+        if self.length and self.steps_per_epoch:
+            raise ConfigError('length="count" and steps_per_epoch= both give a length. Choose one.')
+        if not self.in_order and (self.shuffle == "stable" or self.virtual_ranks):
+            wanted = "virtual_ranks=" if self.virtual_ranks else 'shuffle="stable"'
+            raise ConfigError(
+                f"{wanted} fixes an order, which in_order=False gives up. Choose one."
+            )
+
+    @property
+    def has_length(self) -> bool:
+        return bool(self.length or self.steps_per_epoch)
+
+    def shards_of(self, shard: Shard) -> tuple[Shard, ...]:
+        """Return the shards that the rank reads: its own, or those of its virtual ranks."""
+        if self.virtual_ranks is None:
+            return (shard,)
+        return virtual_shards(shard, self.virtual_ranks, self.rows_per_step)
 
     @property
     def rows_per_step(self) -> int:
@@ -86,7 +136,7 @@ OPTIONS = {option.name: option for option in fields(LoaderOptions)}
 # The keywords, for type checkers and editors. They come in groups because a function cannot take
 # one both here and as a parameter of its own, as torch's `DataLoader` takes `shuffle`.
 class CommonKeywords(SettingKeywords, total=False):
-    seed: int
+    seed: int | None
     sharding: Sharding | Literal["hash"]
     transform: Function | None
     batch_transform: Function | None
@@ -94,7 +144,7 @@ class CommonKeywords(SettingKeywords, total=False):
 
 
 class OrderKeywords(CommonKeywords, total=False):
-    shuffle: bool
+    shuffle: Shuffle
     in_order: bool
 
 
@@ -102,6 +152,8 @@ class ShardKeywords(TypedDict, total=False):
     rank: int | None
     world_size: int | None
     steps_per_epoch: int | None
+    length: Literal["count"] | None
+    virtual_ranks: int | None
 
 
 class LoaderKeywords(OrderKeywords, ShardKeywords, total=False):

@@ -15,6 +15,7 @@ class Schema:
     types: Mapping[str, str]
     id: str  # A table that is dropped and made again has another.
     comment: str
+    descending: tuple[str, ...] = ()  # The clustering columns that are stored in that order.
     implicit: tuple[str, ...] = ()  # Columns that are given only to those who name them.
     never_null: tuple[str, ...] = ()  # Columns outside the key that cannot hold a null either.
 

@@ -152,6 +152,10 @@ class Settings:
             max_bytes_per_s=self.max_bytes_per_s and max(self.max_bytes_per_s // processes, 1),
         )
 
+    def for_one_of(self, tables: int) -> "Settings":
+        """Return one table's share of the limits, in a mix of several."""
+        return replace(self.shared_by(tables), shuffle_bytes=max(self.shuffle_bytes // tables, 1))
+
     @property
     def read_ahead_bytes(self) -> int:
         """The part of `queue_bytes` that is for decoded batches."""

@@ -48,6 +48,8 @@ class TableSpec:
 
 def checked_table(table: object) -> TableSpec:
     if not isinstance(table, TableSpec):
+        if hasattr(table, "tables"):
+            raise ConfigError("Only loaders take a mix. Use each of its tables alone here.")
         name = repr(table) if isinstance(table, str) else "'keyspace.table'"
         raise ConfigError(f"A {type(table).__name__} is not a table: pass fastcass.Table({name}).")
     return table

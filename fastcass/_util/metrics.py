@@ -1,10 +1,10 @@
 """The live counters of one epoch. `Stats` is the snapshot of them that users get."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
@@ -27,6 +27,16 @@ class Traffic:
     # The consumer writes these two as it takes a page from the queue.
     takes: int = 0
     queue_fills: float = 0.0
+
+    @classmethod
+    def total(cls, each: Sequence["Traffic"]) -> "Traffic":
+        names = [name for name in vars(cls()) if name != "nodes"]
+        sums: dict[str, Any] = {name: sum(getattr(own, name) for own in each) for name in names}
+        total = cls(**sums)
+        for node, (pages, seconds) in (item for own in each for item in tuple(own.nodes.items())):
+            before = total.nodes.get(node, (0, 0.0))
+            total.nodes[node] = before[0] + pages, before[1] + seconds
+        return total
 
     def answered(self, node: object, size: int, seconds: float, network_seconds: float) -> None:
         pages, total = self.nodes.get(node, (0, 0.0))
@@ -109,6 +119,16 @@ class Meter:
     waits: Waits = field(default_factory=Waits)
     started: float = field(default_factory=time.perf_counter)
     ended: float | None = None
+    repeated_rows: int = 0
+    tables: list["Meter"] = field(default_factory=list)  # In a mix, those of each table's scans.
+
+    def for_table(self) -> "Meter":
+        return Meter(self.epoch, waits=self.waits, started=self.started)
+
+    def count_tables(self, table_rows: Sequence[int]) -> None:
+        for number, table in enumerate(self.tables):
+            table.rows += table_rows[2 * number]
+            table.repeated_rows += table_rows[2 * number + 1]
 
     def forget_reading(self) -> None:
         """Reset what was counted of rows that have been read, and will now not be delivered."""

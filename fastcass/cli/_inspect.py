@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from fastcass._cql.values import decode_value
-from fastcass._ops.count import estimate_of, undecoded
+from fastcass._ops.count import undecoded
+from fastcass._pipeline.counting import estimate_of
 from fastcass._spec.cluster import settings_for
 from fastcass._spec.schema import Schema
 from fastcass._table import Table

@@ -28,7 +28,7 @@ def snippet(table: str, recipe: Recipe, connection: Mapping[str, Any]) -> str:
         lines.append("# The password comes from FASTCASS_PASSWORD.")
     lines += [
         "# NumPy arrays. For tensors, use fastcass.torch.DataLoader with the same arguments.",
-        "with fastcass.Loader(table, batch_size=256, shuffle=True) as loader:",
+        'with fastcass.Loader(table, batch_size=256, shuffle="stable") as loader:',
         "    for batch in loader:",
         "        ...",
         "print(loader.stats)",

@@ -12,7 +12,8 @@ from itertools import takewhile
 from statistics import fmean
 from typing import Any, Self
 
-from fastcass._ops.count import all_slices, undecoded
+from fastcass._ops.count import undecoded
+from fastcass._pipeline.counting import all_slices
 from fastcass._pipeline.opening import OpenTable, cluster_of
 from fastcass._pipeline.stats import Stats, stats_of
 from fastcass._sources.base import ScanOptions

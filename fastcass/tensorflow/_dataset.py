@@ -10,6 +10,7 @@ import tensorflow as tf
 from fastcass._loader import Loader
 from fastcass._pipeline.iterators import EpochIterator
 from fastcass._pipeline.stats import Stats, combined
+from fastcass._spec.mix import Mix
 from fastcass._spec.options import LoaderKeywords
 from fastcass._table import Table
 from fastcass._util.lifetime import Closing
@@ -28,7 +29,7 @@ _as_it_is = tf.autograph.experimental.do_not_convert
 
 
 def dataset(
-    table: Table,
+    table: Table | Mix,
     batch_size: int | None,
     *,
     output_signature: Any = None,
@@ -135,8 +136,8 @@ def pipeline(
 
     epoch = tf.data.Dataset.from_generator(one_epoch, output_signature=tf.TensorSpec([], tf.int64))
     batches = epoch.flat_map(_as_it_is(chunks_of)).prefetch(1).flat_map(_as_it_is(chunks.cut))
-    if steps := first._runner.options.steps_per_epoch:
-        batches = batches.apply(tf.data.experimental.assert_cardinality(steps * len(loaders)))
+    if first._runner.options.has_length:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(len(first) * len(loaders)))
     if first._shard.world_size > 1:
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

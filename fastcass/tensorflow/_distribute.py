@@ -16,8 +16,8 @@ from typing import Any, Unpack
 import tensorflow as tf
 
 from fastcass._loader import Loader
-from fastcass._ops.count import count
 from fastcass._pipeline.runner import LARGE_IMBALANCE
+from fastcass._spec.mix import Mix
 from fastcass._spec.options import OrderKeywords
 from fastcass._table import Table
 from fastcass._util import parsing
@@ -29,7 +29,7 @@ _FAILED = -1
 
 def distribute(
     strategy: Any,
-    table: Table,
+    table: Table | Mix,
     global_batch_size: int,
     *,
     steps_per_epoch: int | None = None,
@@ -62,11 +62,11 @@ def distribute(
     steps = parsing.argument(
         "steps_per_epoch", steps_per_epoch, parsing.optional(parsing.integer(1))
     )
-    for name in ("rank", "world_size", "drop_last"):
+    for name in ("rank", "world_size", "drop_last", "length", "virtual_ranks"):
         if name in options:
             raise ConfigError(
-                f"distribute takes no {name}=: the strategy decides the shards, and all batches "
-                "are full. Leave it out, or use fastcass.tensorflow.dataset."
+                f"distribute takes no {name}=: the strategy decides the shards, they are counted, "
+                "and all batches are full. Leave it out, or use fastcass.tensorflow.dataset."
             )
     by_ranges = Loader(table, size, **options)._runner.options.sharding is not None
     loaders, counts = list[Loader](), list[int]()
@@ -122,10 +122,9 @@ def _replica_batch_size(strategy: Any, global_batch_size: object) -> int:
 
 def _own_counts(strategy: Any, loaders: Sequence[Loader]) -> list[int]:
     """Count each shard. A worker that fails still joins the gathering, so none waits for it."""
-    runner = loaders[0]._runner
-    table, settings, sharding = runner.table, runner.settings, runner.options.sharding
     try:
-        return [count(table, settings, loader._shard, sharding) for loader in loaders]
+        with loaders[0] as first:
+            return [first._runner.count(loader._shard) for loader in loaders]
     except Exception:
         _gathered(strategy, _FAILED)
         raise
@@ -156,7 +155,7 @@ def _warn_of_growth(loaders: Sequence[Loader], counts: Sequence[int]) -> None:
     for loader, counted in zip(loaders, counts, strict=False):
         if (stats := loader.stats).rows > counted and not stats.padded_rows:
             warnings.warn(
-                f"A shard of {loader._runner.table.name} has grown since it was counted at "
+                f"A shard of {loader._runner.data.name} has grown since it was counted at "
                 f"{counted:,} rows. An epoch gives {stats.rows:,} and leaves out any others: call "
                 "distribute again.",
                 stacklevel=1,

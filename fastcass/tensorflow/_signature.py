@@ -71,7 +71,7 @@ def signature_of_first_batch(loader: Loader) -> Any:
     loader._runner.counter.forget_latest()
     if first is _NOTHING:
         raise DataError(
-            f"{loader._runner.table.name} gave no batch from which to learn what the transform "
+            f"{loader._runner.data.name} gave no batch from which to learn what the transform "
             "returns. Pass output_signature=."
         )
     rows_may_vary = _batch_axis(loader) == [None]

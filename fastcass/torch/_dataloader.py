@@ -10,10 +10,17 @@ from torch.utils.data import Subset, default_collate
 
 from fastcass._loader import State
 from fastcass._pipeline.iterators import EpochIterator
-from fastcass._pipeline.ranks import EvenMode
 from fastcass._pipeline.stats import Stats
 from fastcass._pipeline.transforms import Transforms, chained
-from fastcass._spec.options import CommonKeywords, Function, ShardKeywords, documents_options
+from fastcass._spec.mix import Mix
+from fastcass._spec.options import (
+    CommonKeywords,
+    EvenMode,
+    Function,
+    ShardKeywords,
+    Shuffle,
+    documents_options,
+)
 from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
 from fastcass._util import parsing
@@ -76,8 +83,8 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
     only run the transforms and `collate_fn`, so `num_workers` changes neither the rows, their order
     nor the transforms' random numbers.
 
-    A `Table` or a `CassandraIterableDataset` is scanned, and takes every argument but the two
-    samplers. One that you pass, such as `shuffle=False`, overrides the dataset's own. Left out,
+    A `Table`, a `mix` or a `CassandraIterableDataset` is scanned, and takes every argument but the
+    two samplers. One that you pass, such as `shuffle=False`, overrides the dataset's own. Left out,
     `rank` and `world_size` come from the process group. A scan also has `stats`, `set_epoch`,
     `state_dict`, `load_state_dict` and `refresh_cache`.
 
@@ -114,9 +121,9 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
     @_noting_arguments
     def __init__(
         self,
-        dataset: Table | torch.utils.data.Dataset[Any],
+        dataset: Table | Mix | torch.utils.data.Dataset[Any],
         batch_size: int | None = 1,
-        shuffle: bool | None = None,
+        shuffle: Shuffle | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[list[Any]] | None = None,
         num_workers: int = 0,
@@ -139,15 +146,15 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
         check_keywords(given, DataLoader.__init__, CassandraIterableDataset.__init__)
         own_collate_fn = None if collate_fn in _DEFAULT_COLLATE_FNS else collate_fn
         self._transforms: Transforms | None = None  # Only where a sampler chooses the rows.
-        if isinstance(dataset, str | Table) or _is_scan(dataset):
+        if isinstance(dataset, str | Table | Mix) or _is_scan(dataset):
             if sampler is not None or batch_sampler is not None:
                 raise ConfigError(
                     "A scan takes no sampler. It shards itself by the process group, as a "
                     "DistributedSampler would, and shuffle=True gives a new order in each epoch. "
                     "For other samplers, use fastcass.torch.CassandraDataset(table)."
                 )
-            if generator is not None:
-                given.setdefault("seed", generator.initial_seed())
+            if generator is not None and given.get("seed") is None:
+                given["seed"] = generator.initial_seed()
             torch_options = {
                 "shuffle": shuffle,
                 "drop_last": drop_last,
@@ -181,7 +188,7 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
         super().__init__(
             dataset,
             batch_size,
-            shuffle,
+            None if shuffle is None else bool(shuffle),
             sampler,
             batch_sampler,
             num_workers,
@@ -211,7 +218,7 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
         return EpochIterator(sampled_batches(self, self._transforms, self._device, self._workers))
 
     def __len__(self) -> int:
-        return len(self._scan) if self._scans else super().__len__()
+        return self._scan._length(self.even) if self._scans else super().__len__()
 
     def __bool__(self) -> bool:
         return self._scans or len(self) > 0

@@ -162,6 +162,7 @@ def sampled_batches(
     with closing(batches):
         delivered = slabs.deliver(Lookahead((tag, slabs.prepare(each)) for tag, each in batches))
         if finish:
-            delivered = finish(delivered, step_seeds((seed, data_parallel_shard().rank), 0))
+            seeds = step_seeds((seed, data_parallel_shard().rank), 0)
+            delivered = finish((tag, batch, next(seeds)) for tag, batch in delivered)
         for _, batch in delivered:
             yield batch

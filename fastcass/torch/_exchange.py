@@ -42,6 +42,11 @@ def has_store() -> bool:
     return True
 
 
+def key_prefix() -> str:
+    """A store can outlive a job that torchrun restarts, so each attempt has keys of its own."""
+    return f"fastcass/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
+
+
 class StoreExchange:
     """Exchanges messages among all ranks, in rounds, for one epoch on one topic.
 
@@ -53,9 +58,7 @@ class StoreExchange:
         self._rank, self._size, self._pid = dist.get_rank(), dist.get_world_size(), os.getpid()
         with _epochs_lock.current:
             _epochs[topic] = number = _epochs[topic] + 1
-        # A store can outlive a job that torchrun restarts.
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._prefix = f"fastcass/{attempt}/{topic}/{number}"
+        self._prefix = f"{key_prefix()}/{topic}/{number}"
         self._round = 0
 
     def swap(self, message: Any) -> list[Any]:
@@ -64,7 +67,7 @@ class StoreExchange:
         try:
             key = self._send(message)
             try:
-                _poll(lambda: store.add(f"{key}/sent", 0) == self._size, seconds)
+                poll(lambda: store.add(f"{key}/sent", 0) == self._size, seconds)
                 by_rank = dict(map(json.loads, store.get(key).splitlines()))
             finally:
                 self._release(key)
@@ -74,7 +77,7 @@ class StoreExchange:
                     "rank must iterate this loader. For one rank alone, pass world_size=1."
                 )
             if self._rank == 0:  # It may host the store, so it must not exit before all have read.
-                _poll(lambda: not store.check([key]), _READ_TIMEOUT_SECONDS)
+                poll(lambda: not store.check([key]), _READ_TIMEOUT_SECONDS)
         except RuntimeError as error:
             if _is_unimplemented(error):
                 raise ConfigError(NO_STORE) from error
@@ -107,7 +110,7 @@ def _is_unimplemented(error: Exception) -> bool:
     return is_missing or "pure virtual" in text or "not implemented" in text
 
 
-def _poll(condition: Callable[[], bool], seconds: float) -> None:
+def poll(condition: Callable[[], bool], seconds: float) -> None:
     """Poll until `condition` holds or `seconds` have passed.
 
     The store's own `wait` cannot be interrupted with Ctrl-C.

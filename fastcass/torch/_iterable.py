@@ -1,11 +1,11 @@
 """The `IterableDataset` on which `DataLoader` stands."""
 
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
 import torch
 import torch.distributed as dist
@@ -13,12 +13,17 @@ from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
 from fastcass._loader import Controls, State
 from fastcass._pipeline.iterators import EpochIterator
-from fastcass._pipeline.ranks import EvenMode, Levelling
+from fastcass._pipeline.lengths import CountAll, count_alone
+from fastcass._pipeline.ranks import Levelling
 from fastcass._pipeline.runner import EpochRunner
+from fastcass._pipeline.state import EpochCounter
+from fastcass._plan.checkpoint import stored_seed
 from fastcass._plan.shards import WHOLE, Shard
 from fastcass._spec.cluster import settings_for
 from fastcass._spec.columns import Batch
+from fastcass._spec.mix import Data, Mix, checked_data, settings_of, tables_of
 from fastcass._spec.options import (
+    EvenMode,
     Function,
     LoaderKeywords,
     LoaderOptions,
@@ -26,11 +31,12 @@ from fastcass._spec.options import (
     shows_options,
     split_keywords,
 )
-from fastcass._spec.table import checked_table
+from fastcass._spec.settings import Settings
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass.errors import ConfigError, StateError
 from fastcass.torch import _trainers
+from fastcass.torch._agreeing import Agreement
 from fastcass.torch._devices import choose_slabs, parse_device
 from fastcass.torch._exchange import NO_STORE, StoreExchange, has_store
 from fastcass.torch._slabs import Target
@@ -61,7 +67,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
     dataset's samples itself, each process reads everything.
 
     Args:
-        table: What to read.
+        table: What to read: a `Table`, or a `mix` of several.
         {options}
 
     The arguments from `hosts` on are settings. Each beats its `FASTCASS_*` variable.
@@ -75,11 +81,27 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
     """
 
     def __init__(
-        self, table: Table, batch_size: int | None = None, **keywords: Unpack[DatasetKeywords]
+        self, table: Table | Mix, batch_size: int | None = None, **keywords: Unpack[DatasetKeywords]
     ) -> None:
         given, settings = split_keywords(keywords, CassandraIterableDataset.__init__)
-        options, spec = LoaderOptions(batch_size, **given), checked_table(table)
-        self._runner = EpochRunner(spec, options, settings_for(spec.cluster, settings))
+        data = checked_data(table)
+        self._set_up(data, given | {"batch_size": batch_size}, settings_of(data, settings))
+
+    def _set_up(
+        self,
+        data: Data,
+        given: dict[str, Any],
+        settings: Sequence[Settings],
+        counter: EpochCounter | None = None,
+    ) -> None:
+        # With seed=None: whether the seed is still this process's own, and not yet the group's.
+        self._takes_seed = self._seed_is_own = "seed" in given and given["seed"] is None
+        if self._takes_seed:
+            given["seed"] = torch.initial_seed()
+        options = LoaderOptions(**given)
+        self._runner = EpochRunner(data, options, settings, counter)
+        agrees = options.world_size != 1 and (options.length or self._takes_seed)
+        self._agreement = Agreement(_topic(data)) if agrees else None
         self._device = parsing.argument("device", options.device, parsing.optional(parse_device))
         self._slabs: Target[Any] | None = None
         self._worker_epochs = WorkerEpochs()
@@ -87,6 +109,8 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         self._sharing = _trainers.Sharing.NONE
         self._shard = WHOLE
         self._find_shard()
+        if options.world_size or in_process_group():  # Otherwise the world size may yet change.
+            options.shards_of(self._shard)
 
     def __getstate__(self) -> dict[str, Any]:
         self._find_shard(anew=True)  # A spawned worker has no process group to ask.
@@ -108,9 +132,12 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
 
         def __getattribute__(self, name: str) -> Any:
             """Hide a `__len__` that would raise, because Keras calls any that it finds."""
-            if name == "__len__" and self._runner.options.steps_per_epoch is None:
+            if name == "__len__" and not self._runner.options.has_length:
                 raise AttributeError(name)
             return super().__getattribute__(name)
+
+    def __len__(self) -> int:
+        return self._length(even=None)
 
     def set_epoch(self, epoch: int) -> None:
         self._find_shard()
@@ -129,6 +156,9 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
     def load_state_dict(self, state: State, *, strict: bool = True) -> None:
         self._find_shard()
         self._note_workers()
+        if self._takes_seed:  # The new process has drawn another.
+            self._runner.reseed(stored_seed(state))
+            self._seed_is_own = False
         super().load_state_dict(state, strict=strict)
         self._worker_epochs.choose(self._runner.counter.next_epoch, self._worker)
         if not self._in_worker:
@@ -151,6 +181,18 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
     def _worker(self) -> int | None:
         return self._shard.worker if self._in_worker else None
 
+    def _length(self, even: EvenMode | None) -> int:
+        self._find_shard()
+        return self._runner.length(self._shard, even, self._count_all)
+
+    @property
+    def _count_all(self) -> CountAll:
+        """The ranks of a process group share the counting."""
+        shard, options = self._shard, self._runner.options
+        if not (self._agreement and in_process_group() and has_store()):
+            return count_alone
+        return partial(self._agreement.count_all, options.virtual_ranks or shard.readers)
+
     def _epoch(self, even: EvenMode | None, workers: Workers | None = None) -> Iterator[Batch]:
         self._find_shard(anew=True)
         runner = self._runner
@@ -164,19 +206,27 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         transforms = replace(runner.transforms, stack=default_collate)
         slabs, finish, ahead = route(transforms, self._slabs, workers)
         levelling = self._levelling(even, ahead)
-        begin = partial(runner.batches, self._shard, slabs, levelling=levelling, finish=finish)
+        begin = partial(
+            runner.batches,
+            self._shard,
+            slabs,
+            even=even,
+            levelling=levelling,
+            count_all=self._count_all,
+            finish=finish,
+        )
         if _trainers.is_called_by(_trainers.RAY_LOADER):
             return EpochIterator(_held_one_back(lambda count: begin(received=count)))
         return EpochIterator(begin())
 
     def _levelling(self, even: EvenMode | None, ahead: int) -> Levelling | None:
         """Return how this process comes to take the same steps as the others, if it has to."""
-        table, is_alone = self._runner.table, self._shard.world_size == 1
+        topic, is_alone = _topic(self._runner.data), self._shard.world_size == 1
         if not even or (is_alone and not self._has_twins):
             return None
         if in_process_group() and has_store():
-            return Levelling(even, partial(StoreExchange, f"{table.name}/{table._splits}"), ahead)
-        if self._runner.options.steps_per_epoch or is_alone:
+            return Levelling(even, partial(StoreExchange, topic), ahead)
+        if self._runner.options.has_length or is_alone:
             return None
         if in_process_group():
             raise ConfigError(NO_STORE)
@@ -195,10 +245,15 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
     def _changed(self, keywords: Mapping[str, Any]) -> "CassandraIterableDataset":
         """Return a dataset with these arguments changed. It shares this one's epoch and state."""
         runner = self._runner
-        own = vars(runner.options) | {"device": self._device} | vars(runner.settings)
-        copy = CassandraIterableDataset(cast(Table, runner.table), **{**own, **keywords})
-        made = copy._runner
-        copy._runner = EpochRunner(made.table, made.options, made.settings, runner.counter)
+        given, settings = split_keywords(keywords, CassandraIterableDataset.__init__)
+        own: dict[str, Any] = vars(runner.options) | {"device": self._device}
+        each = zip(tables_of(runner.data), runner.table_settings, strict=True)
+        changed = [settings_for(table.cluster, vars(old) | settings) for table, old in each]
+        copy = CassandraIterableDataset.__new__(CassandraIterableDataset)
+        copy._set_up(runner.data, own | given, changed, runner.counter)
+        if "seed" not in given:
+            copy._takes_seed, copy._seed_is_own = self._takes_seed, self._seed_is_own
+            copy._agreement = copy._agreement or self._agreement
         return copy
 
     def _find_shard(self, *, anew: bool = False) -> None:
@@ -217,6 +272,9 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
             raise ConfigError(_TWINS_NEED_AN_ORDER)
         if worker := get_worker_info():
             self._become_worker(worker.id, worker.num_workers)
+        elif self._seed_is_own and self._agreement and in_process_group() and has_store():
+            self._runner.reseed(self._agreement.seed_of_rank_0(self._runner.options.seed))
+            self._seed_is_own = False
 
     def _own_shard(self) -> Shard:
         rank, world_size = self._runner.options.rank, self._runner.options.world_size
@@ -257,13 +315,23 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
                 "device= and pin_memory= do not work in a worker process. Use "
                 "fastcass.torch.DataLoader, or pass pin_memory=True to torch's DataLoader instead."
             )
+        if runner.options.length:
+            raise ConfigError(
+                'length="count" does not work in the workers of torch\'s own DataLoader, each of '
+                "which has a last batch of its own. Use fastcass.torch.DataLoader."
+            )
         if runner.counter.resumed:
             raise StateError(_STATE_IS_IN_WORKERS)
         runner.counter.forget_latest()
-        settings = runner.settings.shared_by(count)
-        self._runner = EpochRunner(runner.table, runner.options, settings, runner.counter)
+        settings = [each.shared_by(count) for each in runner.table_settings]
+        self._runner = EpochRunner(runner.data, runner.options, settings, runner.counter)
         self._shard = self._shard._replace(worker=index, workers=count)
         self._slabs, self._in_worker = None, True
+
+
+def _topic(data: Data) -> str:
+    """Return a name for these rows that is the same on all ranks."""
+    return ", ".join(f"{table.name}/{table._splits}/{table.where}" for table in tables_of(data))
 
 
 def _held_one_back(

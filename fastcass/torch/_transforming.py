@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from fastcass._decode.slabs import Slabs, Tag, Tagged
-from fastcass._pipeline.transforms import Finish, Transforms
+from fastcass._pipeline.transforms import Finish, Seed, Seeded, Transforms
 from fastcass._spec.columns import Batch
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import DataError, StoppedError
@@ -27,7 +27,7 @@ from fastcass.torch._trainers import stop_workers
 
 STOP_ITERATION = "A transform raised StopIteration, which would cut the epoch short."
 
-_Job = tuple[bytes, int]  # A pickled batch, and the seed for its transforms.
+_Job = tuple[bytes, Seed]  # A pickled batch, and the seed for its transforms.
 
 _OPTIONS = (
     "num_workers",
@@ -54,9 +54,7 @@ class Workers:
     def close(self) -> None:
         self._swap_kept(None)  # Torch ends persistent workers when their loader dies.
 
-    def run(
-        self, transforms: Transforms, batches: Tagged[Tag], seeds: Iterator[int]
-    ) -> Tagged[Tag]:
+    def run(self, transforms: Transforms, batches: Seeded[Tag]) -> Tagged[Tag]:
         # While an epoch has the kept workers, a second one gets workers of its own.
         pool = self._swap_kept(None)
         if pool is None:
@@ -67,7 +65,7 @@ class Workers:
 
         def jobs() -> Iterator[_Job]:
             try:
-                for (tag, batch), seed in zip(batches, seeds, strict=False):
+                for tag, batch, seed in batches:
                     job = _by_value(batch), seed
                     tags.append(tag)
                     yield job
@@ -119,10 +117,10 @@ def route(
     if not transforms:
         return target, None, 0
 
-    def finish(batches: Tagged[Tag], seeds: Iterator[int]) -> Tagged[Tag]:
+    def finish(batches: Seeded[Tag]) -> Tagged[Tag]:
         if workers:
-            return target.move(workers.run(transforms, batches, seeds))
-        return target.move(transforms.run(batches, seeds))
+            return target.move(workers.run(transforms, batches))
+        return target.move(transforms.run(batches))
 
     return PageableSlabs(), finish, target.ahead + (workers.ahead if workers else 0)
 

@@ -1,6 +1,8 @@
 """Real processes in a gloo group, against a real node. The ranks' programs are in jobs/."""
 
+import json
 import re
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -116,6 +118,14 @@ def test_the_state_of_rank_0_restores_all(ddp, scenario):
         assert actual == expected
 
 
+def test_one_rank_may_ask_for_the_length_and_all_take_the_seed_of_rank_0(ddp, shards):
+    steps = -(-max(map(len, shards)) // 16)
+    assert ddp["counted"][1]["alone"] == steps
+    for seen in ddp["counted"]:
+        assert seen["length"] == len(seen["steps"]) == steps
+        assert json.loads(seen["state"]["reads"])["seed"] == "0"
+
+
 def test_epochs_leave_no_keys_in_the_store(ddp):
     before, after = ddp["keys"][0]
     assert after == before
@@ -123,6 +133,26 @@ def test_epochs_leave_no_keys_in_the_store(ddp):
 
 def test_rank_0_may_exit_first(ddp):
     assert ddp["last"] == [4, 4, 4]
+
+
+@pytest.mark.slow
+def test_two_ranks_that_are_killed_go_on_as_three_with_the_losses_of_one(db, tmp_path_factory):
+    random = np.random.default_rng(0)
+    names = [
+        db.create(
+            "id int PRIMARY KEY, features frozen<list<float>>, label int",
+            "id, features, label",
+            [(i, (random.normal(size=4) + np.eye(4)[i % 3]).tolist(), i % 3) for i in range(rows)],
+        )
+        for rows in (900, 200)
+    ]
+    alone, shared = tmp_path_factory.mktemp("alone"), tmp_path_factory.mktemp("shared")
+    (whole,) = run_job("elastic", 1, db.address, alone, "0", *names)
+    *_, before = run_job("elastic", 2, db.address, shared, "13", *names, code=-signal.SIGKILL)
+    *_, after = run_job("elastic", 3, db.address, shared, "0", *names)
+    assert before["losses"][:11] + after["losses"] == pytest.approx(whole["losses"], rel=1e-4)
+    assert before["length"] == after["length"] == whole["length"] == len(whole["losses"]) / 2
+    assert np.mean(whole["losses"][-10:]) < 0.85 * np.mean(whole["losses"][:3])
 
 
 @pytest.mark.slow

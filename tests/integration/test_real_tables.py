@@ -14,7 +14,7 @@ from fastcass._sources.cassandra.node import Node
 from fastcass.errors import StateError
 from fastcass.torch import CassandraDataset, DataLoader
 from tests.support.caches import pieces
-from tests.support.epochs import flat, interrupted, resumed
+from tests.support.epochs import flat, interrupted, positions_in, resumed
 
 
 def write_again(db, name, dtype):
@@ -42,7 +42,7 @@ def test_a_lenient_resume_after_deletes_in_a_wide_partition_only_repeats(
     make = partial(Loader, db.table(name, "id"), 100, page_bytes=7000, **options)
     first, state = interrupted(make(cache=tmp_path / "old" if cached else None), 19)
     # The last rows before the window, which no bookmark passes over.
-    start = state["positions"]["0"]["runs"][0]["first_row"]
+    start = positions_in(state)["0"]["runs"][0]["first_row"]
     db.session.execute(f"DELETE FROM {name} WHERE k = 0 AND id >= {start - 300} AND id < {start}")
     make = partial(make, cache=tmp_path / "new" if cached else None)
     with warnings.catch_warnings():

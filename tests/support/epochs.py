@@ -24,3 +24,8 @@ def interrupted(loader, steps):
 def resumed(loader, state, **options):
     loader.load_state_dict(state, **options)
     return loader
+
+
+def positions_in(state):
+    """Each reader's position, by its number as text."""
+    return json.loads(state["progress"])["positions"]

@@ -55,6 +55,10 @@ class MemorySource:
                         yield Page(data, len(part), len(options.names), origin=origin)
             yield EMPTY_PAGE._replace(ends_slice=True)
 
+    def sort_key(self, key):
+        places = [row[0] for row in self.table.rows]
+        return (self.table.tokens[places.index(key[0])],)
+
     def find_key(self, tokens, name, cell):
         return None
 

@@ -24,7 +24,7 @@ def job_environment(hosts):
     }
 
 
-def run_job(name, size, hosts, folder, *arguments):
+def run_job(name, size, hosts, folder, *arguments, code=0):
     """Runs a module of `tests.integration.jobs`, and gives each rank's `report`.
 
     There is no launcher, so rank 0 hosts the store, and it goes when rank 0 does.
@@ -33,10 +33,10 @@ def run_job(name, size, hosts, folder, *arguments):
     shared = job_environment(hosts) | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     shared |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(size))
     own = [shared | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)) for rank in range(size)]
-    return run_together(command, own, folder)
+    return run_together(command, own, folder, code)
 
 
-def run_together(command, environments, folder):
+def run_together(command, environments, folder, code=0):
     """Runs the command once in each environment, and gives each process's `report`."""
     size = len(environments)
     logs, ranks = [folder / f"{rank}.log" for rank in range(size)], []
@@ -50,7 +50,7 @@ def run_together(command, environments, folder):
             process.kill()
             process.wait()
         print(*(log.read_text() for log in logs), sep="\n")
-    assert codes == [0] * size
+    assert codes == [code] * size
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(size)]
 
 

@@ -70,6 +70,7 @@ class ScriptedNode:
         self._tls = tls
         self.peers = []
         self.rack = "rack1"
+        self.partitioner = "Murmur3Partitioner"
         self.replication_factor = 1
         self.replication = None  # The keyspace's options, if its strategy is not the simple one.
         self.script = None
@@ -205,7 +206,7 @@ class ScriptedNode:
         place = [self.datacenter.encode(), self.rack.encode()]
         return [
             self.host_id.bytes,
-            b"Murmur3Partitioner",
+            self.partitioner.encode(),
             *place,
             tokens,
             bytes([127, 0, 0, 1]),

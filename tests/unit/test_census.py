@@ -2,9 +2,7 @@
 
 import pytest
 
-from fastcass import Column, Loader, Table
-from fastcass._ops.count import count
-from fastcass._plan.shards import Shard
+from fastcass import Column, Table
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
 
 
@@ -23,13 +21,6 @@ def test_a_count_under_skip_fetches_what_can_be_null(node):
     pixels = Column("payload", dtype="uint8")
     assert Table("ks.t", pixels, nulls="skip", cluster=node.address).count() == 4500
     assert Table("ks.t", "payload", nulls="skip", cluster=node.address).count() == 5000
-
-
-def test_a_count_of_a_shard_is_what_its_loader_delivers(ids):
-    part = ids.split([0.3, 0.7])[1]
-    for rank in range(3):
-        with Loader(part, 500, rank=rank, world_size=3) as loader:
-            assert count(part, loader._runner.settings, Shard(rank, 3)) == sum(map(len, loader))
 
 
 def test_a_page_that_is_asked_for_again_counts_once(node, ids):

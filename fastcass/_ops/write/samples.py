@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fastcass._cql.page import Page
 from fastcass._native.decoder import to_rows
-from fastcass._ops.count import all_slices, undecoded
+from fastcass._ops.count import undecoded
 from fastcass._ops.write.batches import (
     Batch,
     batches_of,
@@ -21,6 +21,7 @@ from fastcass._ops.write.cells import TableColumn, encode_column
 from fastcass._ops.write.design import declared, design
 from fastcass._ops.write.keys import GENERATED
 from fastcass._ops.write.series import chunks
+from fastcass._pipeline.counting import all_slices
 from fastcass._pipeline.opening import OpenTable
 from fastcass._pipeline.stages import RowFilter
 from fastcass._sources.base import ScanOptions

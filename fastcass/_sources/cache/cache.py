@@ -61,6 +61,8 @@ class Cache:
         manifest = self._entry.read()
         if manifest is None or (self._max_age and manifest.age > self._max_age):
             return None
+        if manifest.about.get("partitioner") not in (None, self._about["partitioner"]):
+            return None
         generation = self._generation(manifest)
         return generation if generation.directory.is_dir() else None
 

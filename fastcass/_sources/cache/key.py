@@ -64,4 +64,5 @@ def cache_key(
         "role": role,
         "consistency": settings.consistency,
     }
-    return CacheKey(secret, about)
+    # It is not in the keys of stored caches. An entry records it, and is refilled if it differs.
+    return CacheKey(secret, about | {"partitioner": info.partitioner})

@@ -30,12 +30,13 @@ class _Piece(NamedTuple):
 
     name: str
     rows: Slice  # What it holds: a part of one region.
+    region: int  # Which of its shard's regions that is.
     ends_slice: bool  # Whether it is the last piece of the slice that was asked for.
 
     def stamped(self, page: Page, *, is_last: bool, is_stored: bool = False) -> Page:
         """Return `page` without a paging state, and so with no bookmark: a piece is read whole."""
         ranges = self.rows.own_regions()[0].arc.ranges or [TokenRange(0, 0)]
-        origin = Origin((min(ranges).start, max(ranges).end))
+        origin = Origin((min(ranges).start, max(ranges).end), self.region)
         ends_slice = self.ends_slice and is_last
         data, row_count, column_count, *_ = page
         return Page(
@@ -74,6 +75,11 @@ class CachedSource:
             for page in pages:
                 yield name, page
                 name = next(names, "") if page.ends_slice else name
+
+    def holds(self, slices: Slices) -> bool:
+        """Return whether all rows of `slices` are stored."""
+        stored = self.generation.names() if self.generation else frozenset()
+        return all(piece.name in stored for piece in _pieces_of(slices()))
 
     def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
         return self.inner.find_key(tokens, name, cell)
@@ -155,7 +161,7 @@ def _pieces_of(slices: Iterable[Slice]) -> Iterator[_Piece]:
             for number in numbers:
                 is_last = index + 1 == len(whole.regions) and number == numbers[-1]
                 rows = Slice(shard, [region], number, parts, parts)
-                yield _Piece(f"{owner}-{index}-{number}of{parts}.piece", rows, is_last)
+                yield _Piece(f"{owner}-{index}-{number}of{parts}.piece", rows, index, is_last)
 
 
 def _without(pieces: Iterable[_Piece], stored: frozenset[str]) -> Iterator[Slice]:

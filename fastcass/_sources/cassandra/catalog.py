@@ -111,6 +111,7 @@ async def read_schema(node: Node, name: TableName) -> Schema:
         types=types,
         id=table_id,
         comment=comment,
+        descending=tuple(c["column_name"] for c in visible if c.get("clustering_order") == "desc"),
     )
 
 

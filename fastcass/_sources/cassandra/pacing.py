@@ -6,6 +6,9 @@ Nothing in Cassandra protects it from a scan, whose requests are tiny and whose 
 import asyncio
 import math
 import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from copy import copy
 from typing import NamedTuple
 
@@ -137,6 +140,33 @@ class Concurrency:
             self._tolerated, self._cut_at = max(1, self.limit // 2), time.monotonic()
 
 
+class Slots:
+    """Keeps several scans within one limit on the pages in flight. They take turns."""
+
+    def __init__(self, concurrency: Concurrency) -> None:
+        self._concurrency = concurrency
+        self._taken = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    @asynccontextmanager
+    async def taken(self) -> AsyncIterator[None]:
+        try:
+            while self._taken >= self._concurrency.limit:
+                self._waiting.append(asyncio.get_running_loop().create_future())
+                await self._waiting[-1]
+            self._taken += 1
+            try:
+                yield
+            finally:
+                self._taken -= 1
+        finally:  # Also after a wait that was woken and then cancelled.
+            free = self._concurrency.limit - self._taken
+            while free > 0 and self._waiting:
+                if not (waiter := self._waiting.popleft()).done():
+                    waiter.set_result(None)
+                    free -= 1
+
+
 class RateCap:
     """Enforces the rate caps. A page is charged its expected size first, and corrected later."""
 
@@ -168,6 +198,7 @@ class Pace:
     def __init__(self, settings: Settings, nodes: int) -> None:
         self.page = PageSize(settings)
         self.concurrency = Concurrency(settings.concurrency, nodes)
+        self.slots = Slots(self.concurrency)
         self._cap = RateCap(settings)
 
     def start_like(self, other: "Pace") -> None:

@@ -16,7 +16,7 @@ import sys
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -88,7 +88,12 @@ class Scan:
         self._pace = pace
         self._requests: Iterator[PageRequest] | None = requests
         self._options = options
-        self._max_bytes = client.settings.queue_bytes - options.reserved_bytes
+        self._max_bytes = max(
+            (client.settings.queue_bytes - options.reserved_bytes) // options.scans, 1
+        )
+        # Scans that run at once take turns, and each keeps its pages small enough for its room.
+        self._is_shared = options.scans > 1
+        self._max_page_bytes = self._max_bytes // 3 if self._is_shared else sys.maxsize
         self._places = count()
         self._queries: OrderedDict[int, _RunningQuery] = OrderedDict()  # By their places.
         self._backlog: Backlog[_RunningQuery] = Backlog()
@@ -216,7 +221,7 @@ class Scan:
         held = self._taken_bytes - self._freed_bytes - self._options.held_bytes
         held = min(max(held, 0), self._max_bytes // 2)
         queued = self._arrived_bytes - self._taken_bytes + len(self._backlog) * _QUERY_BYTES
-        page = self._pace.page.expected_bytes * 5 // 4
+        page = min(self._pace.page.expected_bytes, self._max_page_bytes) * 5 // 4
         kept_for_first = 0 if is_first else 2 * page
         return held + queued + (self._in_flight + 1) * page + kept_for_first <= self._max_bytes
 
@@ -227,13 +232,15 @@ class Scan:
         try:
             page = EMPTY_PAGE
             if request.query:
-                page = await self._client.fetch(
-                    request.query,
-                    request.max_rows,
-                    request.origin.paging_state,
-                    traffic,
-                    self._pace,
-                )
+                async with self._pace.slots.taken() if self._is_shared else nullcontext():
+                    fitting = max(int(self._max_page_bytes / self._pace.page.row_bytes), 1)
+                    page = await self._client.fetch(
+                        request.query,
+                        min(request.max_rows, fitting),
+                        request.origin.paging_state,
+                        traffic,
+                        self._pace,
+                    )
         except Exception as error:
             query.arrived.append(error)
             query.next_request = self._requests = None

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 from fastcass._cql.page import Origin, Page, Row
 from fastcass._plan.epoch import Slice
@@ -21,6 +22,7 @@ from fastcass._sources.cassandra.client import Client
 from fastcass._sources.cassandra.engine import Engine
 from fastcass._sources.cassandra.estimate import Estimator
 from fastcass._sources.cassandra.fetcher import KeyFetcher
+from fastcass._sources.cassandra.key_order import row_order
 from fastcass._sources.cassandra.pacing import Pace
 from fastcass._sources.cassandra.probe import probe, probe_keys
 from fastcass._sources.cassandra.queries import UNBOUNDED, QueryBuilder, Statements
@@ -80,6 +82,11 @@ class CassandraSource:
 
     def first_value(self, name: str, density: Density, *, skip_nulls: bool) -> bytes | None:
         return self.engine.run(self._first_value(name, density, skip_nulls))
+
+    def sort_key(self, key: Sequence[bytes | None]) -> tuple[Any, ...]:
+        schema, partitioner = self.info.schema, self.client.topology.partitioner
+        columns, is_listed = self.describe(schema.primary_key).specs, bool(self._builder.key_list)
+        return row_order(key, columns, schema, partitioner, is_listed=is_listed)
 
     def first_rows(self, names: Names, arc: Arc, count: int) -> list[Row]:
         queries = self.engine.run(self._builder.over(names, arc.ranges))

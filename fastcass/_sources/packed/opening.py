@@ -47,7 +47,13 @@ def open_packed(
         )
     layout = Layout(manifest.stripes)
     ring = Arc((TokenRange(0, max(layout.samples, 1)),))
-    info = stored._replace(schema=_schema_of(manifest, stored.schema.id), ring=ring, arc=ring)
+    info = stored._replace(
+        schema=_schema_of(manifest, stored.schema.id),
+        ring=ring,
+        arc=ring,
+        partitioner="packs",
+        is_fixed=True,
+    )
     store = make_store(max(layout.samples, 1) / max(layout.packs, 1))
     split = SplitRule(table._splits) if table._splits else None
     return PackedSource(info, manifest, layout, store, split, settings.queue_bytes)

@@ -64,6 +64,10 @@ class PackedSource:
         with closing(self._rows((name,), 0, self._layout.samples, split=None)) as rows:
             return next((cell for (cell,) in rows if cell is not None or not skip_nulls), None)
 
+    def sort_key(self, key: Sequence[bytes | None]) -> tuple[int]:
+        (number,), (index,) = self._layout.locate(np.array([int.from_bytes(key[0] or b"")]))
+        return (self._layout.pack(int(number)).position + int(index) + 1,)
+
     def first_rows(self, names: Names, arc: Arc, count: int) -> list[Row]:
         rows = (row for tokens in arc.ranges for row in self._rows(names, *tokens, self._split))
         return list(islice(rows, count))

@@ -100,6 +100,11 @@ loader = DataLoader(narrow, 8)
 for steps in [None, 1, 2] * 10:
     list(islice(loader, steps))
 seen["keys"] = [keys_before, count_keys()]
+torch.manual_seed(rank)
+loader = DataLoader(skewed, 16, shuffle="stable", seed=None, length="count")
+seen["counted"] = {"alone": len(loader) if rank == 1 else None}
+dist.barrier()
+seen["counted"] |= {"length": len(loader), "steps": listed(loader), "state": saved(loader)}
 seen["absent"] = stay_away()
 
 # No collective follows, and rank 0 takes the store with it as soon as it is done.

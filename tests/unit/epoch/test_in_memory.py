@@ -1,19 +1,14 @@
-"""Order, resume and ranks over many random tables, and a stage and a reader of the tests' own."""
+"""Order, resume and ranks over many random tables, and a stage of the tests' own."""
 
 from collections import Counter
 from random import Random
-from typing import NamedTuple
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastcass import Loader
-from fastcass._pipeline import opening, start
-from fastcass._pipeline.reader import ShardReader
-from fastcass._pipeline.rows import Step
-from fastcass._pipeline.state import EpochState
-from fastcass._plan.shards import Shard
+from fastcass._pipeline import opening
 from tests.support.encoding import int32
 from tests.support.epochs import flat, interrupted, listed, resumed
 from tests.support.memory import in_memory
@@ -125,46 +120,3 @@ def test_loaders_counts_and_arrow_obey_a_new_row_stage(monkeypatch):
         assert set(map(len, batches)) == {50}
         assert Counter(row for batch in batches for row in batch) == Counter(kept)
         assert (table.count(), table.to_arrow()["value"].to_pylist()) == (500, kept)
-
-
-class BothMarks(NamedTuple):
-    marks: tuple
-
-    def place(self):
-        return {}, [mark.position(mark.place()) for mark in self.marks]
-
-    def position(self, place):
-        return {"halves": place[1]}
-
-
-class TwoHalves:
-    """A reader of two readers: each batch takes half of its rows from each half of the ring."""
-
-    def __init__(self, table, options, state):
-        halves = (EpochState(state.epoch, Shard(half, 2)) for half in range(2))
-        self._readers = [ShardReader(table, options, half) for half in halves]
-
-    def take(self, count, *, repeat=False):
-        first, second = (reader.take(count // 2, repeat=repeat) for reader in self._readers)
-        if first is None:
-            return None
-        spans, steps = zip(first, second, strict=True)
-        marks = BothMarks(tuple(step.mark for step in steps))
-        return [*spans[0], *spans[1]], Step(sum(step.rows for step in steps), 0, marks)
-
-    def at_hand(self):
-        return 2 * min(reader.at_hand() for reader in self._readers)
-
-    def close(self):
-        for reader in self._readers:
-            reader.close()
-
-
-def test_readers_compose_and_so_do_their_positions(monkeypatch):
-    with in_memory(ScriptedTable.counting(1000), "id") as ids:
-        alone = [interrupted(Loader(ids, 2, rank=r, world_size=2), 2)[1] for r in range(2)]
-        monkeypatch.setattr(start, "ShardReader", TwoHalves)
-        batches, state = interrupted(Loader(ids, 4), 2)
-    assert batches == [[0, 1, 500, 501], [2, 3, 502, 503]]
-    halves = [half | {"steps": 2} for half in state["positions"]["0"]["halves"]]
-    assert halves == [alone[rank]["positions"][str(rank)] for rank in range(2)]

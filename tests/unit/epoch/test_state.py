@@ -10,7 +10,7 @@ from fastcass import Loader
 from fastcass.errors import ClusterError, StateError
 from fastcass.torch import CassandraIterableDataset, DataLoader
 from tests.support.encoding import int32
-from tests.support.epochs import flat, interrupted, listed, resumed, saved
+from tests.support.epochs import flat, interrupted, listed, positions_in, resumed, saved
 from tests.support.scripted import ScriptedNode, error
 from tests.support.waiting import eventually
 
@@ -116,7 +116,7 @@ def test_another_loaders_state_is_refused_by_name(ids, table, options, words):
 def test_damaged_future_mixed_and_other_splits_states_are_refused(ids):
     loader = Loader(ids, 10)
     (_, state), (_, later) = interrupted(loader, 1), interrupted(resumed(loader, saved(loader)), 1)
-    impossible = json.loads(json.dumps(state).replace('"first": 0', '"first": 99'))
+    impossible = state | {"progress": state["progress"].replace('"first":0', '"first":99')}
     for wrong, words in [
         ({}, "not a whole"),
         ([], "not a whole"),
@@ -172,7 +172,7 @@ def test_saving_needs_no_cluster(node, ids):
     with Loader(ids, 10, sharding=fastcass.CompositeShards("id", [])) as loader:
         next(iter(loader))
     node.close()
-    assert saved(loader)["positions"]["0"]["steps"] == 1
+    assert positions_in(saved(loader))["0"]["steps"] == 1
 
 
 def test_a_loader_that_batches_a_dataset_shares_its_state(ids):
@@ -185,7 +185,7 @@ def test_a_loader_that_batches_a_dataset_shares_its_state(ids):
 def test_the_size_of_a_state_for_each_rank_and_no_address(node, ids):
     _, state = interrupted(Loader(ids, 10, world_size=2, **SHUFFLED), 9)
     assert len(json.dumps(state)) == pytest.approx(500, rel=0.2)
-    assert len(json.dumps(state["positions"])) == pytest.approx(300, rel=0.2)
+    assert len(json.dumps(positions_in(state))) == pytest.approx(250, rel=0.2)
     assert "127.0.0.1" not in json.dumps(state)
 
 
@@ -197,7 +197,7 @@ def test_a_change_outside_the_window_is_no_error(node, ids):
 
 def test_a_state_resumes_on_a_ring_that_has_changed(node, ids):
     _, state = interrupted(Loader(ids, 10, page_bytes=80, shuffle_bytes=240), 20)
-    assert state["positions"]["0"]["runs"][0]["bookmark"]
+    assert positions_in(state)["0"]["runs"][0]["bookmark"]
     same = resumed(Loader(ids, 10), state)
     assert flat(same) == ALL[200:]
     with ScriptedNode(node.table, [node.table.tokens[100]]) as joined:
@@ -215,5 +215,19 @@ def test_spacing_in_where_matters_only_inside_quotes(ids):
     assert saved(resumed(loader("payload  =\n'a b'"), state)) == state
     with pytest.raises(StateError, match="where_literals"):
         loader("payload = 'a  b'").load_state_dict(state)
-    del state["reads"]["where_literals"]  # As the first release wrote it, for either text.
-    assert saved(resumed(loader("payload = 'a  b'"), state | {"epoch": 3}))["epoch"] == 3
+    first = {"fastcass_format": 1, "epoch": 3, "readers": 1, "positions": {"0": None}}
+    first["reads"] = json.loads(state["reads"])
+    del first["reads"]["where_literals"]  # As the first release wrote it, for either text.
+    assert saved(resumed(loader("payload = 'a  b'"), first))["epoch"] == 3
+
+
+def test_another_partitioner_refuses_a_state_and_does_not_use_the_cache(node, ids, tmp_path):
+    with Loader(ids, 100, cache=tmp_path) as loader:
+        list(loader)
+        _, state = interrupted(loader, 3)
+    node.partitioner = "org.apache.cassandra.dht.RandomPartitioner"
+    with pytest.raises(StateError, match=r"came from .*Murmur3.*now come from .*Random"):
+        list(resumed(Loader(ids, 100), state))
+    with Loader(ids, 100, cache=tmp_path) as loader:
+        list(loader)
+    assert not loader.stats.cached_rows

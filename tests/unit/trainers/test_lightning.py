@@ -51,11 +51,11 @@ def test_resuming_from_every_hook(table, tmp_path, steps_per_epoch, options, val
         assert again.weight == through.weight
 
 
-@pytest.mark.parametrize("steps_per_epoch", [None, 3])
+@pytest.mark.parametrize("length", [{}, {"steps_per_epoch": 3}, {"length": "count"}], ids=str)
 @pytest.mark.parametrize("first_stop", [2, 3])
-def test_resuming_twice(table, tmp_path, steps_per_epoch, first_stop):
+def test_resuming_twice(table, tmp_path, length, first_stop):
     def run(folder=None, checkpoint=None, max_steps=7):
-        loader = DataLoader(table, 4, shuffle=True, steps_per_epoch=steps_per_epoch)
+        loader = DataLoader(table, 4, shuffle=True, **length)
         return fit(loader, folder, checkpoint, max_steps=max_steps)
 
     expected = run().trained
@@ -208,3 +208,16 @@ def test_resuming_a_model_that_reads_the_estimated_steps(table, tmp_path, steps_
         assert run(checkpoint=path).trained == expected[done:], path.name
     idle = run(tmp_path / "idle", stopped.checkpoints[-1][0], max_steps=7)
     assert run(checkpoint=idle.checkpoints[-1][0]).trained == expected[7:]
+
+
+def test_a_counted_length_gives_lightning_its_estimate(table):
+    class Scheduled(Recorder):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
+            self.steps = self.trainer.estimated_stepping_batches
+            schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, self.steps)
+            return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    model = Scheduled(None)
+    trainer(max_epochs=3).fit(model, DataLoader(table, 4, shuffle="stable", length="count"))
+    assert model.steps == len(model.trained) == 9

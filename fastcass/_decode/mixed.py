@@ -1,0 +1,38 @@
+"""The format of a mix, whose batches draw rows from several tables into one slab."""
+
+from collections.abc import Sequence
+
+from fastcass._decode.arrays import ArrayFormat
+from fastcass._decode.base import BatchFormat, Memory, Placement
+from fastcass._decode.slabs import NumpySlabs
+from fastcass._util.nested import children
+from fastcass.errors import ConfigError
+
+
+def mixed_format(formats: Sequence[BatchFormat], names: Sequence[str]) -> ArrayFormat:
+    """Return a format for spans of any of these tables. `Rows.table` says which each is from."""
+    first, *others = [each for each in formats if isinstance(each, ArrayFormat)]
+    structures = [_described(_Shapes().empty_batch(each)) for each in formats]
+    for name, structure in zip(names, structures, strict=True):
+        if structure != structures[0]:
+            raise ConfigError(
+                f"The tables of a mix must give batches of one structure, but {names[0]} gives "
+                f"{structures[0]} and {name} gives {structure}. Make them alike with columns=, "
+                "nulls=, and the dtype=, shape= or pad_to= of each Column."
+            )
+    return first.joined_with(others)
+
+
+class _Shapes(NumpySlabs):
+    def view(self, slab: Memory, placement: Placement) -> str:
+        sizes = "".join(f", {size}" for size in placement.shape[1:])
+        return f"{placement.dtype} (B{sizes})"
+
+
+def _described(batch: object) -> str:
+    if isinstance(batch, dict):
+        return f"{{{', '.join(f'{key!r}: {_described(value)}' for key, value in batch.items())}}}"
+    if isinstance(batch, tuple):
+        kind = "" if type(batch) is tuple else type(batch).__name__
+        return f"{kind}({', '.join(map(_described, children(batch)))})"
+    return batch if isinstance(batch, str) else "a list"
