@@ -12,7 +12,11 @@ from cursor cimport load_be16, load_be32, load_be64
 cdef enum Number:  # In the order of NUMBERS in native.pyx.
     BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64
     FLOAT16, BFLOAT16, FLOAT32, FLOAT64
-    DATE  # Only a source: days, with 1970-01-01 at 2^31.
+    # The others are only sources.
+    DATE  # Days, with 1970-01-01 at 2^31.
+    VARINT, DECIMAL  # From here on, an element may have any size.
+    CATEGORY  # Bytes, which become their index in a list.
+    HASHED  # Bytes, which become the bucket of their hash.
 
 
 cdef inline Py_ssize_t width_of(Number number) noexcept nogil:

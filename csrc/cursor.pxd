@@ -59,6 +59,25 @@ cdef inline bint take_cell(Cursor* cursor, Cursor* cell) noexcept nogil:
     return True
 
 
+cdef inline bint take_member(
+    Cursor* cell, const int32_t* path, Py_ssize_t depth
+) noexcept nogil:
+    """Narrow a tuple or a user type to one member, `depth` times. False if it is malformed.
+
+    The cell may stop early, if its type has grown since it was written. The member is then null.
+    """
+    cdef Cursor whole
+    cdef Py_ssize_t level
+    for level in range(depth):
+        whole = cell[0]
+        for _ in range(path[level] + 1):
+            if whole.left == 0:
+                cell[0] = Cursor(NULL, 0)
+            elif not take_cell(&whole, cell):
+                return False
+    return True
+
+
 cdef inline void prefetch_row(Cursor row) noexcept nogil:
     """Prefetch all of a short row, or the ends of a long one, where most cell lengths are."""
     prefetch(row.at)

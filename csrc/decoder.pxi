@@ -1,46 +1,4 @@
-# Decodes rows into a slab, a block at a time. fields.pxd and varying.pxd do the writing.
-
-cdef const uint8_t* memory_of(constant) except? NULL:
-    if constant is None:
-        return NULL
-    return <const uint8_t*>PyBytes_AS_STRING(<bytes?>constant)
-
-
-cdef int describe(Field* field, spec, Py_ssize_t stride) except -1:
-    """Fill in `field`, and check everything that the writers assume."""
-    field.column = spec.column
-    field.encoding = <Encoding><int>ENCODINGS.index(spec.encoding)
-    field.source = <Number><int>(*NUMBERS, "date").index(spec.source)
-    field.target = <Number><int>NUMBERS.index(spec.target)
-    field.source_width = width_of(field.source)
-    field.target_width = width_of(field.target)
-    field.count = spec.count
-    field.extent = <Extent><int>EXTENTS.index(spec.extent)
-    field.role = <Role><int>ROLES.index(spec.role)
-    field.nulls = <NullRule><int>NULL_RULES.index(spec.nulls)
-    field.group = spec.group
-    field.fill = memory_of(spec.fill)
-    field.fill_count = len(spec.fill or b"") // field.target_width
-    field.pad = memory_of(spec.pad)
-    field.array = spec.array
-    field.offset = spec.offset
-    field.stride = stride
-    size = spec.count * field.target_width
-    written = size if field.role == VALUES else 1 if field.role == VALID else 8
-    if (
-        min(spec.column, spec.count, spec.array, spec.offset, spec.group - 1) < 0
-        or size > MOST_BYTES
-        or spec.offset + written > stride
-        or (spec.fill is not None) != (field.nulls == FILL)
-        or (field.extent == FIXED and spec.fill is not None and len(spec.fill) != size)
-        or (field.extent == PADDED and (spec.pad is None or len(spec.pad) != size))
-        or (field.extent == PADDED and field.fill_count > field.count)
-        or (field.extent != FIXED and field.fill_count % field.group)
-        or (field.extent == RAGGED and field.role == VALUES and stride)
-    ):
-        raise ValueError(f"the field of column {spec.column} does not fit its array")
-    return 0
-
+# Decodes rows into a slab, a block at a time. The .pxd files do the writing.
 
 cdef struct Target:  # The slab of one batch.
     Py_buffer memory
@@ -56,7 +14,9 @@ cdef struct Span:
 
 cdef struct Filled:  # How far a batch has filled one of its arrays.
     Py_ssize_t offset  # Where the array starts in the slab.
-    Py_ssize_t size  # For ragged values, their bytes. For their offsets, the last one.
+    # For RAGGED values, their bytes, and for their offsets, the last one. For LONGEST values, the
+    # bytes of each row.
+    Py_ssize_t size
 
 
 cdef struct Failure:
@@ -79,18 +39,21 @@ cdef class Decoder:
     cdef Py_ssize_t* starts  # Where each table's begin, and then where the last one's end.
     cdef Py_ssize_t table_count
     cdef Py_ssize_t array_count
-    cdef list specs  # Keeps the memory of each Field.fill and Field.pad.
+    cdef list specs  # These two keep the memory that the fields point to.
+    cdef list paths
 
     def __cinit__(self, fields, strides, others=()):
         cdef Py_ssize_t table, index = 0
         self.specs = [tuple(own) for own in (fields, *others)]
+        self.paths = []
         self.array_count = len(strides)
         self.fields = <Field*>resize(NULL, sum(map(len, self.specs)), sizeof(Field))
         self.starts = <Py_ssize_t*>resize(NULL, len(self.specs) + 1, sizeof(Py_ssize_t))
         self.starts[0] = 0
         for table, own in enumerate(self.specs):
             for spec in own:
-                describe(&self.fields[index], spec, strides[spec.array])
+                self.paths.append(packed_path(spec.path))
+                describe(&self.fields[index], spec, self.paths[index], strides[spec.array])
                 if index > self.starts[table] and spec.column < self.fields[index - 1].column:
                     raise ValueError("the fields are not sorted by column")
                 index += 1
@@ -103,31 +66,35 @@ cdef class Decoder:
         PyMem_Free(self.starts)
 
     def measure(self, list spans):
-        """Return how many items the spans hold for each array of ragged values, by its index."""
+        """Return, by each array's index, the items of RAGGED values or of the LONGEST row."""
         cdef Rows rows
-        cdef Py_ssize_t index, start, stop, row = 0, total
+        cdef Py_ssize_t index, start, stop, row = 0, numbers
         cdef const Field* field
         cdef dict items = {
-            spec.array: 0 for spec in self.specs[0] if (spec.extent, spec.role) == RAGGED_VALUES
+            self.fields[index].array: 0
+            for index in range(self.starts[1])
+            if is_measured(&self.fields[index])
         }
         for rows, start, stop in spans:
             self.check(rows, start, stop)
             for index in range(self.starts[rows.table], self.starts[rows.table + 1]):
-                field, total = &self.fields[index], 0
-                if field.extent != RAGGED or field.role != VALUES:
+                field = &self.fields[index]
+                if not is_measured(field):
                     continue
+                numbers = items[field.array] * field.group
                 thread = release_gil_if(stop - start >= BRIEF_ROWS)
-                status = measure_rows(field, rows, start, stop, &total, &row)
+                status = measure_rows(field, rows, start, stop, &numbers, &row)
                 restore_gil(thread)
                 if status != OK:
                     raise self.error(status, rows, row, index - self.starts[rows.table])
-                items[field.array] += total // field.group
+                items[field.array] = numbers // field.group
         return items
 
     def decode(self, list batches):
-        """Decode each batch `(spans, slab, offsets)`. It releases the GIL once, for all of them.
+        """Decode each batch `(spans, slab, places)`. It releases the GIL once, for all of them.
 
-        Each span is `(rows, start, stop)`. Array i starts at `offsets[i]` of the slab.
+        Each span is `(rows, start, stop)`. `places[i]` is where array i starts in the slab or, for
+        LONGEST values, that and the bytes of each row.
         """
         cdef Py_ssize_t count = len(batches), opened = 0, size = 0, index, start, stop
         cdef Py_ssize_t field_count = self.starts[self.table_count]
@@ -157,7 +124,9 @@ cdef class Decoder:
                     target.rows += stop - start
                     size += rows.nbytes // max(rows.count, 1) * (stop - start)
                 for index in range(self.array_count):
-                    own_arrays[index] = Filled(at[index] if index < len(at) else -1, 0)
+                    place = at[index] if index < len(at) else -1
+                    offset, row_bytes = place if type(place) is tuple else (place, 0)
+                    own_arrays[index] = Filled(offset, row_bytes)
                 PyObject_GetBuffer(slab, &target.memory, PyBUF_WRITABLE)
                 opened += 1
                 if not fits(fields, field_count, target, own_arrays):
@@ -221,15 +190,21 @@ cdef Status measure_rows(
     const Field* field, Rows rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t* total,
     Py_ssize_t* failed_row,
 ) noexcept nogil:
-    """Add the numbers that the rows hold in the field's column to `total`."""
+    """Add each row's numbers to `total` or, for LONGEST, raise `total` to them."""
     cdef Py_ssize_t row, count = 0
     cdef Status status
+    cdef Cursor cell
     for row in range(start, stop):
-        status = measure(field, rows.cell(row, field.column), &count)
+        prefetch_row(rows.rows[min(row + ROWS_AHEAD, rows.count - 1)])
+        cell = rows.cell(row, field.column)
+        if take_member(&cell, field.path, field.depth):
+            status = measure(field, cell, &count)
+        else:
+            status = MALFORMED
         if status != OK:
             failed_row[0] = row
             return status
-        total[0] += count
+        total[0] = total[0] + count if field.extent == RAGGED else max(total[0], count)
     return OK
 
 
@@ -237,11 +212,18 @@ cdef bint fits(
     const Field* fields, Py_ssize_t field_count, const Target* target, const Filled* arrays
 ) noexcept:
     """Whether each field's array lies inside the slab. Only ragged values need a further check."""
-    cdef Py_ssize_t index, offset, rows, size = target.memory.len
+    cdef Py_ssize_t index, rows, stride, size = target.memory.len
+    cdef Filled array
     for index in range(field_count):
-        offset = arrays[fields[index].array].offset
+        array, stride = arrays[fields[index].array], fields[index].stride
         rows = target.rows + (fields[index].role == OFFSETS)
-        if not 0 <= offset <= size or (rows and fields[index].stride > (size - offset) // rows):
+        if fields[index].extent == LONGEST and fields[index].role == VALUES:
+            stride = array.size
+        elif array.size:
+            return False
+        if not 0 <= array.offset <= size or stride < 0:
+            return False
+        if rows and stride > (size - array.offset) // rows:
             return False
     return True
 
@@ -267,6 +249,8 @@ cdef inline void aim(
     for index in range(field_count):
         field = &fields[index]
         array = arrays[field.array]
+        if field.extent == LONGEST and field.role == VALUES:
+            field.stride = array.size
         field.to = <uint8_t*>target.memory.buf + array.offset + field.offset + row * field.stride
         if field.role == OFFSETS:
             field.to += field.stride
@@ -319,6 +303,7 @@ cdef inline Status write_block(
     """
     cdef Cursor cursors[BLOCK_ROWS]
     cdef Cursor cells[BLOCK_ROWS]
+    cdef Cursor members[BLOCK_ROWS]
     cdef Py_ssize_t row, index = 0, column = 0  # The column at which the cursors stand.
     cdef Field* field
     cdef Status status
@@ -342,11 +327,23 @@ cdef inline Status write_block(
                     return MALFORMED
             coming = NULL
             column += 1
-        if is_plain(field):
-            status = write_cells(field, cells, count, failed_row)
-        else:
-            status = write_varying(field, cells, count, failed_row)
+        for row in range(count if field.depth else 0):
+            members[row] = cells[row]
+            if not take_member(&members[row], field.path, field.depth):
+                failed_row[0] = row
+                return MALFORMED
+        status = write_field(field, &members[0] if field.depth else &cells[0], count, failed_row)
         if status != OK:
             return status
         index += 1
     return OK
+
+
+cdef inline Status write_field(
+    Field* field, const Cursor* cells, Py_ssize_t count, Py_ssize_t* failed_row
+) noexcept nogil:
+    if field.encoding == MAPPED:
+        return write_maps(field, cells, count, failed_row)
+    if is_plain(field):
+        return write_cells(field, cells, count, failed_row)
+    return write_varying(field, cells, count, failed_row)

@@ -1,14 +1,19 @@
-# A field copies one column's cells to their place in an array. All writes to a slab happen here
-# and in varying.pxd.
+# A field copies one column's cells to their place in an array. All writes to a slab happen here,
+# in varying.pxd and in maps.pxd.
 
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from casts cimport BOOL, UINT8, Number, cast
+from arrays cimport cast_array
+from casts cimport (
+    BOOL, CATEGORY, DECIMAL, HASHED, UINT8, VARINT, Number, cast, store_integer
+)
 from cursor cimport (
     Cursor, prefetch_distant, prefetch_row, swap_dense, swap_one, swap_prefixed, swap_streaming,
     take, take_cell, take_int,
 )
+from decimals cimport store_decimal
+from words cimport Words, slot_of, xxh3
 
 
 cdef enum Encoding:  # In the order of ENCODINGS in native.pyx.
@@ -16,12 +21,16 @@ cdef enum Encoding:  # In the order of ENCODINGS in native.pyx.
     LISTED  # A count, then each number behind a four-byte length.
     SPACED  # Each number behind a one-byte length: a vector of tinyint or smallint.
     RAW  # Bytes that are already the array's.
+    CAST  # The bytes of an array of another type.
+    SINGLE  # One element, of any size.
+    MAPPED  # A count, then each key and each value behind a four-byte length.
 
 
 cdef enum Extent:  # In the order of EXTENTS in native.pyx.
     FIXED  # Each row has `count` numbers.
     PADDED  # Each has at most `count`, and `pad` gives the rest.
     RAGGED  # Each follows the one before it.
+    LONGEST  # As PADDED, but each batch has its own `count` and `stride`.
 
 
 cdef enum Role:  # What is written for a cell. In the order of ROLES in native.pyx.
@@ -39,14 +48,17 @@ cdef enum NullRule:  # What a null cell becomes. In the order of NULL_RULES in n
 
 cdef enum:
     MOST_BYTES = 256 << 20  # Of a cell, and of one row of an array.
+    MOST_KEYS = 1 << 16  # That are taken from a map.
 
 
 cdef enum Status:  # In the order of PROBLEMS in native.pyx.
-    OK, IS_NULL, WRONG_LENGTH, OUT_OF_RANGE, MALFORMED, TOO_LARGE
+    OK, IS_NULL, WRONG_LENGTH, OUT_OF_RANGE, MALFORMED, TOO_LARGE, UNKNOWN
 
 
 cdef struct Field:
     Py_ssize_t column
+    Py_ssize_t depth  # How often to go from the cell into a member of it.
+    const int32_t* path  # Which member that is, each time.
     Encoding encoding
     Number source
     Number target
@@ -59,7 +71,16 @@ cdef struct Field:
     Py_ssize_t group  # Numbers in one item of a row that is not FIXED.
     const uint8_t* fill  # One row's worth under FILL, and otherwise NULL.
     Py_ssize_t fill_count  # The numbers in it.
-    const uint8_t* pad  # `count` numbers.
+    const uint8_t* pad  # `count` numbers, or `group` numbers for LONGEST.
+    Py_ssize_t limit  # Only so many of a cell's numbers are taken. 0 takes all.
+    bint takes_empty  # Whether a cell of no bytes is a value, as a blob is, and not a null.
+    bint takes_empty_element  # The same for an element of a list or a map.
+    bint is_swapped  # For CAST: whether the stored numbers are big-endian.
+    const Words* keys  # For MAPPED.
+    const Words* categories  # For CATEGORY.
+    bint takes_unknown  # Whether a value outside those becomes `unknown`.
+    int64_t unknown
+    uint64_t buckets  # For HASHED.
     Py_ssize_t array
     Py_ssize_t offset  # Within a row of that array.
     Py_ssize_t stride  # 0 for RAGGED values.
@@ -74,9 +95,9 @@ cdef inline bint is_plain(const Field* field) noexcept nogil:
     return field.extent == FIXED and field.role == VALUES
 
 
-cdef inline bint is_missing(Cursor cell, bint is_blob) noexcept nogil:
-    """Whether the cell is null. An empty cell is a null number, but a valid blob."""
-    return cell.at == NULL or (cell.left == 0 and not is_blob)
+cdef inline bint is_missing(Cursor cell, bint takes_empty) noexcept nogil:
+    """Whether the cell is null. An empty cell is a null number, but a valid blob or text."""
+    return cell.at == NULL or (cell.left == 0 and not takes_empty)
 
 
 cdef inline bint keeps_type(const Field* field) noexcept nogil:
@@ -116,28 +137,60 @@ cdef inline Status write_dense(const Field* field, uint8_t* row, Cursor cell) no
     return OK
 
 
+cdef inline Status write_coded(const Field* field, uint8_t* to, Cursor element) noexcept nogil:
+    cdef int64_t code = field.unknown
+    cdef int32_t place
+    if field.source == HASHED:
+        code = xxh3(element.at, element.left) % field.buckets
+    else:
+        place = slot_of(field.categories, element)[0]
+        if place >= 0:
+            code = field.categories.words[place].index
+        elif not field.takes_unknown:
+            return UNKNOWN
+    return OK if store_integer(to, field.target, code) else OUT_OF_RANGE
+
+
+cdef inline Status write_element(const Field* field, uint8_t* to, Cursor element) noexcept nogil:
+    """Write one number, for an element that is not missing."""
+    cdef Py_ssize_t scale = 0
+    if field.source < VARINT:
+        if element.left != field.source_width:
+            return MALFORMED
+        if keeps_type(field):
+            swap_one(to, element.at, field.source_width)
+            return OK
+        return OK if cast(to, field.target, element.at, field.source) else OUT_OF_RANGE
+    if field.source >= CATEGORY:
+        return write_coded(field, to, element)
+    if field.source == DECIMAL and not (take_int(&element, &scale) and element.left):
+        return MALFORMED
+    return OK if store_decimal(to, field.target, element, scale) else OUT_OF_RANGE
+
+
 cdef inline Status write_elements(
-    const Field* field, uint8_t* row, Cursor cell, Py_ssize_t first
+    const Field* field, uint8_t* row, Cursor cell, Py_ssize_t first, bint is_cut
 ) noexcept nogil:
-    """Write the numbers from `first` on, each of which has a length before it."""
+    """Write the numbers from `first` on, each of which has a length before it.
+
+    With `is_cut`, the cell may hold more than are written.
+    """
     cdef Cursor length, element
     cdef Py_ssize_t index
+    cdef Status status
     for index in range(first, field.count):
         if field.encoding == LISTED:
             if not take_cell(&cell, &element):
                 return MALFORMED
         elif not (take(&cell, 1, &length) and take(&cell, length.at[0], &element)):
             return MALFORMED
-        if element.left == 0:
-            if write_nulls(field, row, index, 1) != OK:
-                return IS_NULL
-        elif element.left != field.source_width:
-            return MALFORMED
-        elif keeps_type(field):
-            swap_one(row + index * field.target_width, element.at, field.source_width)
-        elif not cast(row + index * field.target_width, field.target, element.at, field.source):
-            return OUT_OF_RANGE
-    return OK if cell.left == 0 else MALFORMED
+        if is_missing(element, field.takes_empty_element):
+            status = write_nulls(field, row, index, 1)
+        else:
+            status = write_element(field, row + index * field.target_width, element)
+        if status != OK:
+            return status
+    return OK if cell.left == 0 or is_cut else MALFORMED
 
 
 cdef inline Status write_listed(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
@@ -145,28 +198,36 @@ cdef inline Status write_listed(const Field* field, uint8_t* row, Cursor cell) n
     cdef Cursor copied
     if not take_int(&cell, &count) or count < 0:
         return MALFORMED
-    if count != field.count:
+    if count < field.count or (count > field.count and not field.limit):
         return WRONG_LENGTH
-    if keeps_type(field) and cell.left >= count * step:
-        done = swap_prefixed(row, cell.at, count, field.source_width)
+    if keeps_type(field) and cell.left >= field.count * step:
+        done = swap_prefixed(row, cell.at, field.count, field.source_width)
         take(&cell, done * step, &copied)
-    return write_elements(field, row, cell, done)
+    return write_elements(field, row, cell, done, count > field.count)
 
 
 cdef inline Status write_cell(const Field* field, uint8_t* row, Cursor cell) noexcept nogil:
-    if is_missing(cell, field.encoding == RAW):
+    if is_missing(cell, field.takes_empty):
         if field.nulls == ZERO:
             memset(row, 0, field.count * field.target_width)
             return OK
         return write_nulls(field, row, 0, field.count)
-    if field.encoding == DENSE:
-        return write_dense(field, row, cell)
     if field.encoding == LISTED:
         return write_listed(field, row, cell)
+    if field.encoding == SINGLE:
+        return write_element(field, row, cell)
     if field.encoding == SPACED:
-        return write_elements(field, row, cell, 0)
+        return write_elements(field, row, cell, 0, field.limit > 0)
+    if field.limit:
+        cell.left = min(cell.left, field.count * field.source_width)
+    if field.encoding == DENSE:
+        return write_dense(field, row, cell)
     if cell.left != field.count * field.source_width:
         return WRONG_LENGTH
+    if field.encoding == CAST:
+        if cast_array(row, field.target, cell.at, field.source, field.count, field.is_swapped):
+            return OK
+        return OUT_OF_RANGE
     if field.source == UINT8:
         copy_numbers(field, row, cell)
         return OK
@@ -237,6 +298,7 @@ cdef inline void find_streaks(Field* fields, Py_ssize_t count) noexcept:
         field = &fields[index]
         field.streak = (
             is_plain(field) and field.encoding == DENSE and field.count == 1 and keeps_type(field)
+            and not (field.depth or field.limit)
         )
         if following != NULL and following.column == field.column:
             field.streak = 0  # Its cells are needed again.

@@ -4,6 +4,8 @@
 `Rows` belong to one thread while they are filled or reordered. A `Decoder` can be shared.
 """
 
+import struct
+
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
@@ -11,31 +13,34 @@ from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from casts cimport Number, width_of
+from casts cimport CATEGORY, DATE, HASHED, VARINT, Number, width_of
 from cursor cimport (
     Cursor, end_streaming, load_be32, prefetch, prefetch_for, prefetch_row, swap_one, take,
-    take_cell,
+    take_cell, take_member,
 )
 from fields cimport (
-    FILL, FIXED, MALFORMED, MOST_BYTES, OFFSETS, OK, PADDED, RAGGED, VALID, VALUES, Encoding,
-    Extent, Field, NullRule, Role, Status, find_streaks, is_missing, is_plain, write_cells,
-    write_streak,
+    CAST, FILL, FIXED, LISTED, LONGEST, MALFORMED, MAPPED, MOST_BYTES, MOST_KEYS,
+    OFFSETS, OK, PADDED, RAGGED, SINGLE, VALID, VALUES, Encoding, Extent, Field, NullRule,
+    Role, Status, find_streaks, is_missing, is_plain, write_cells, write_streak,
 )
+from maps cimport write_maps
 from varying cimport measure, write_varying
+from words cimport Word, Words, same_bytes, slot_of
 
 NUMBERS = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "bfloat16", "float32", "float64",
 )
-ENCODINGS = ("dense", "listed", "spaced", "raw")
-EXTENTS = ("fixed", "padded", "ragged")
+SOURCES = (*NUMBERS, "date", "varint", "decimal", "category", "hashed")
+ENCODINGS = ("dense", "listed", "spaced", "raw", "cast", "single", "mapped")
+EXTENTS = ("fixed", "padded", "ragged", "longest")
 ROLES = ("values", "lengths", "offsets", "valid")
-RAGGED_VALUES = "ragged", "values"
 NULL_RULES = ("raise", "fill", "zero", "empty")
-PROBLEMS = ("", "null", "length", "range", "malformed", "size")
+PROBLEMS = ("", "null", "length", "range", "malformed", "size", "unknown")
+MAX_KEYS = MOST_KEYS
 
 cdef extern from * nogil:
     ctypedef unsigned long long uint128_t "unsigned __int128"
@@ -81,5 +86,9 @@ cdef inline void restore_gil(PyThreadState* state) noexcept nogil:
 
 include "rows.pxi"
 include "sorting.pxi"
+include "words.pxi"
+include "specs.pxi"
 include "decoder.pxi"
+include "groups.pxi"
+include "samples.pxi"
 include "packs.pxi"

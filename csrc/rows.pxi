@@ -34,6 +34,8 @@ cdef class Rows:
     cdef Mark* marks  # The cells of the last row that was walked.
     cdef list pages
     cdef readonly Py_ssize_t nbytes  # Of the rows and their index, dropped rows included.
+    cdef bint are_samples  # Whether each ends with a `Link` of samples.pxi.
+    cdef public object links  # For samples, what their format has worked out about their members.
 
     def __cinit__(self, Py_ssize_t columns, Py_ssize_t table=0):
         if columns < 1:
@@ -65,6 +67,7 @@ cdef class Rows:
             return None
         self.rows = <Cursor*>resize(self.rows, self.count + row_count, sizeof(Cursor))
         self.pages.append((data, origin))
+        self.are_samples = getattr(origin, "members", None) is not None
         if 0 < row_bytes <= MOST_BYTES:
             added = self.index_evenly(&page, row_count, max_bytes, row_bytes)
         else:
@@ -82,6 +85,7 @@ cdef class Rows:
         self, Cursor* page, Py_ssize_t row_count, Py_ssize_t max_bytes
     ) noexcept nogil:
         cdef Py_ssize_t added = 0, size = -1, ahead
+        cdef uint32_t weight
         while added < row_count and self.nbytes < max_bytes:
             if not self.repeats_last_row(page[0], size):
                 size = self.walk(page[0])
@@ -93,6 +97,9 @@ cdef class Rows:
             if ahead + size <= page.left:
                 prefetch_row(Cursor(page.at + ahead, size))
             self.nbytes += size + INDEX_BYTES
+            if self.are_samples:
+                memcpy(&weight, page.at - 4, 4)
+                self.nbytes += weight
             added += 1
         return added
 
@@ -178,6 +185,27 @@ cdef class Rows:
         self.count = kept
         return before - kept
 
+    def keep(self, const uint8_t[::1] flags):
+        """Remove the rows whose flags are zero."""
+        cdef Py_ssize_t row, kept = 0
+        if flags.shape[0] != self.count:
+            raise ValueError("each row needs a flag")
+        for row in range(self.count):
+            self.rows[kept] = self.rows[row]
+            kept += flags[row] != 0
+        self.count = kept
+
+    def add(self, Rows others not None):
+        """Add all of `others`, which have the same columns."""
+        if others.columns != self.columns or others is self:
+            raise ValueError("these rows cannot be joined")
+        self.rows = <Cursor*>resize(self.rows, self.count + others.count, sizeof(Cursor))
+        if others.count:
+            memcpy(self.rows + self.count, others.rows, others.count * sizeof(Cursor))
+        self.pages += others.pages
+        self.count += others.count
+        self.nbytes += others.nbytes
+
     def shuffle(self, uint64_t seed):
         """Shuffle by Fisher-Yates. Checkpoints depend on the order, so it must never change."""
         cdef Py_ssize_t last, other
@@ -212,8 +240,9 @@ cdef class Rows:
             take_cell(&cursor, &found)
         return found
 
-    def values(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, bint as_text):
-        """Return one column as `bytes` or `str`, with None for a null."""
+    def values(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, bint as_text, path=()):
+        """Return one column, or its member at `path`, as `bytes` or `str`. A null is None."""
+        cdef bytes members = packed_path(path) if path else b""
         cdef Py_ssize_t index
         cdef Cursor* cells
         cdef char** copies
@@ -224,6 +253,8 @@ cdef class Rows:
         try:
             for index in range(stop - start):
                 cells[index] = self.cell(start + index, column)
+                if not take_member(&cells[index], <const int32_t*><char*>members, len(path)):
+                    raise CellError("malformed", self, start + index, column, None)
                 if cells[index].at == NULL:
                     value = None
                 elif as_text:
@@ -273,6 +304,9 @@ cdef class Rows:
             to[2 * row] = self.rows[row].at - &data[0]
             to[2 * row + 1] = to[2 * row] + self.rows[row].left
         return extents
+
+    def origins(self):
+        return [origin for _, origin in self.pages]
 
     def origin(self, Py_ssize_t row):
         """Return the `origin` that was passed to `extend` with this row."""

@@ -14,7 +14,7 @@ from fastcass._plan.shards import CompositeShards, RangeShards
 from fastcass._sources.base import Estimate
 from fastcass._spec import columns as _columns
 from fastcass._spec.cluster import ClusterConfig
-from fastcass._spec.columns import Column, Stack
+from fastcass._spec.columns import Column, Stack, WriteTime
 from fastcass._spec.mix import mix
 from fastcass._table import Table
 from fastcass._util.containers import Masked, Padded, Ragged
@@ -34,6 +34,7 @@ __all__ = [
     "Stack",
     "Stats",
     "Table",
+    "WriteTime",
     "Written",
     "errors",
     "mix",

@@ -4,7 +4,7 @@ The driver's codecs silently return a shorter value when a length runs past the 
 cell is checked here before they see it. The work is linear in the size of the cell.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fastcass._cql.types import CqlType
 from fastcass._cql.wire import Reader
@@ -46,6 +46,15 @@ def member_cells(container: CqlType, data: bytes) -> list[bytes | None]:
         cells = [reader.value() for _ in range(reader.count() * len(container.members))]
     _check_end(reader)
     return cells
+
+
+def member_at(
+    cql_type: CqlType, cell: bytes | None, path: Iterable[int]
+) -> tuple[CqlType, bytes | None]:
+    """Return the type and the cell of a field, given its number in each nested type."""
+    for number in path:
+        cql_type, cell = cql_type.members[number], member_cells(cql_type, cell or b"")[number]
+    return cql_type, cell
 
 
 def vector_elements(vector: CqlType, data: bytes | memoryview) -> Iterator[memoryview]:

@@ -15,6 +15,7 @@ class Origin(NamedTuple):
     region: int = 0  # Which of the shard's regions that range belongs to.
     paging_state: bytes | None = None  # The paging state that requested this page.
     skipped_rows: int = 0  # The rows at the start of the slice that a bookmark has passed over.
+    members: "Members | None" = None  # Only where its rows stand for samples of several rows.
 
 
 class Page(NamedTuple):
@@ -38,6 +39,14 @@ class Page(NamedTuple):
         reader = Reader(self.data)
         for _ in range(self.row_count):
             yield [reader.value() for _ in range(self.column_count)]
+
+
+class Members(NamedTuple):
+    """The rows that the samples of one page are made of. csrc/samples.pxi describes a sample."""
+
+    page: Page
+    first: int  # The number of the first of them.
+    names: tuple[str, ...]  # Their columns.
 
 
 EMPTY_PAGE = Page(memoryview(b""), 0, 1)

@@ -46,13 +46,14 @@ def select(
     conditions: Sequence[str],
     *,
     distinct: bool = False,
+    suffix: str = "",
     allow_filtering: bool = False,
     bypass_cache: bool = False,
 ) -> str:
-    """Return a SELECT. `selectors` and `conditions` are CQL. Only ScyllaDB has `bypass_cache`."""
+    """Return a SELECT. All of its parts are CQL. Only ScyllaDB has `bypass_cache`."""
     return (
         f"SELECT {'DISTINCT ' if distinct else ''}{', '.join(selectors)} "
-        f"FROM {table.quoted} WHERE {' AND '.join(conditions)}"
+        f"FROM {table.quoted} WHERE {' AND '.join(conditions)}{suffix}"
         f"{' ALLOW FILTERING' if allow_filtering else ''}"
         f"{' BYPASS CACHE' if bypass_cache else ''}"
     )

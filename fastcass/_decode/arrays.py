@@ -1,5 +1,6 @@
 """The format of loaders' batches: arrays that lie in one slab, and lists of Python values."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import lru_cache, partial
@@ -9,6 +10,7 @@ from fastcass._cql.messages import ColumnSpec
 from fastcass._decode.base import Decoded, FirstValue, Placement, Slab, Span, Take, TakeAll, Wanted
 from fastcass._decode.faults import Fault
 from fastcass._decode.fields import plan_output, takes_shape_from_data
+from fastcass._decode.forms import refusal
 from fastcass._decode.objects import python_values
 from fastcass._decode.outputs import (
     ArrayOutput,
@@ -19,26 +21,38 @@ from fastcass._decode.outputs import (
     storage_dtype,
 )
 from fastcass._decode.projection import Projection
+from fastcass._decode.samples import SampleFormat
 from fastcass._native.decoder import CellError, Decoder
 from fastcass._native.pool import ALIGNMENT
-from fastcass._spec.columns import UNSET, Batch, Builder
+from fastcass._spec.columns import UNSET, Batch, Builder, Column
 from fastcass._spec.table import NullPolicy
 from fastcass._util.containers import Ragged
 from fastcass.errors import DataError
 
-# The size of a slab, the offset of each array, and the placement of each part. A list has none.
-_Layout = tuple[int, tuple[int, ...], Sequence[Placement | None]]
+# The size of a slab, the place of each array as `Decoder.decode` takes it, and the placement of
+# each part. A list has none.
+_Layout = tuple[int, tuple[int | tuple[int, int], ...], Sequence[Placement | None]]
 
 
-def array_format(projection: Projection, first_value: FirstValue) -> "ArrayFormat":
+def array_format(projection: Projection, first_value: FirstValue) -> "ArrayFormat | SampleFormat":
     outputs = []
     for entry, columns in projection.entries:
         if takes_shape_from_data(entry, columns[0].spec):
             allows_nulls = entry.fill is not UNSET or projection.nulls != "raise"
-            first = first_value(columns[0].spec.name, allows_nulls)
+            first = first_value(columns[0], allows_nulls)
             columns = [columns[0]._replace(first_value=first)]
         outputs.append(plan_output(entry, columns, projection.nulls))
-    return ArrayFormat(outputs, projection.build, projection.nulls)
+    rows = ArrayFormat(outputs, projection.build, projection.nulls)
+    if projection.grouping is None:
+        return rows
+    for entry, (column, *_) in projection.entries:
+        if isinstance(entry, Column) and entry.ragged:
+            raise refusal(
+                column.spec,
+                f"under {projection.grouping!r}, its rows need one shape. Give it pad_to= in place "
+                "of ragged=True.",
+            )
+    return SampleFormat(rows, projection.grouping)
 
 
 class ArrayFormat:
@@ -52,9 +66,9 @@ class ArrayFormat:
     ) -> None:
         self._nulls = nulls
         self._parts = parts = [part for output in outputs for part in leaves(output)]
-        self._build = self._build_sample = build
+        self.build = self._build_sample = build
         if len(parts) > len(outputs):
-            self._build = partial(_build_pairs, outputs, build, False)
+            self.build = partial(_build_pairs, outputs, build, False)
             self._build_sample = partial(_build_pairs, outputs, build, True)
         self._arrays = [part for part in parts if isinstance(part, ArrayOutput)]
         # Each list of the batch, and what it is made from in each table.
@@ -68,25 +82,41 @@ class ArrayFormat:
             key=lambda field: field.column,
         )
         self._offset_arrays = [field.array for field in self._fields if field.role == "offsets"]
-        self._strides = [0 if array.is_ragged else array.row_bytes for array in self._arrays]
+        self._strides = [0 if array.is_measured else array.row_bytes for array in self._arrays]
+        self._is_measured = any(array.is_measured for array in self._arrays)
         self._decoder = Decoder(self._fields, self._strides)
         self._fixed_layout = lru_cache(maxsize=4)(partial(_lay_out, parts, {}))
 
     @property
     def refuses_nulls(self) -> dict[int, bool]:
         """Map each column in which a null is an error to whether an empty cell is a value."""
-        return {f.column: f.encoding == "raw" for f in self._fields if f.nulls == "raise"}
+        refusing = (f for f in self._fields if f.nulls == "raise" and not f.can_lack_value)
+        return {field.column: field.takes_empty for field in refusing}
 
     @property
     def row_bytes(self) -> int:
-        return sum(array.row_bytes for array in self._arrays if not array.is_ragged)
+        return sum(self._strides)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether a batch is only arrays, whose sizes follow from its number of rows."""
+        return not (self._is_measured or self._lists)
+
+    @property
+    def python_columns(self) -> Sequence[int]:
+        return [own.column for own, *_ in self._lists.values()]
+
+    def layout(self, rows: int) -> tuple[int, list[Placement]]:
+        """Return the size of a slab and its arrays, for a format that `is_fixed`."""
+        size, _, parts = self._fixed_layout(rows)
+        return size, [part for part in parts if part]
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
         return self.decode_all([(spans, rows)], lambda sizes: [take(sizes[0])])[0]
 
     def decode_all(self, batches: Sequence[Wanted], take: TakeAll[Slab]) -> list[Decoded[Slab]]:
-        if self._offset_arrays:
-            layouts = [self._ragged_layout(spans, rows) for spans, rows in batches]
+        if self._is_measured:
+            layouts = [self._measured_layout(spans, rows) for spans, rows in batches]
         else:
             layouts = [self._fixed_layout(rows) for _, rows in batches]
         sizes = [size for size, _, _ in layouts]
@@ -102,7 +132,7 @@ class ArrayFormat:
             batches, layouts, slabs, strict=True
         ):
             jobs.append((spans, memory, offsets))
-            build = self._build_sample if rows is None else self._build
+            build = self._build_sample if rows is None else self.build
             decoded.append(Decoded(slab, size, placements, build))
         self._decoder.decode(jobs)
         if self._lists:
@@ -129,8 +159,7 @@ class ArrayFormat:
             parts[index] = values[0] if rows is None else values
         return parts
 
-    def _ragged_layout(self, spans: list[Span], rows: int | None) -> _Layout:
-        """The size of ragged values is known only from the rows, so they are measured first."""
+    def _measured_layout(self, spans: list[Span], rows: int | None) -> _Layout:
         lengths = self._decoder.measure(spans)
         lengths |= dict.fromkeys(self._offset_arrays, 2 if rows is None else rows + 1)
         return _lay_out(self._parts, lengths, rows)
@@ -139,19 +168,24 @@ class ArrayFormat:
 def _lay_out(
     outputs: Sequence[ArrayOutput | ListOutput], lengths: Mapping[int, int], rows: int | None
 ) -> _Layout:
-    """Place the arrays one after another. `lengths` has each first axis that is not `rows`."""
-    end, offsets, parts = 0, list[int](), list[Placement | None]()
+    """Place the arrays one after another. `lengths` has each axis that depends on the rows."""
+    end, places, parts = 0, list[int | tuple[int, int]](), list[Placement | None]()
     for output in outputs:
         if isinstance(output, ListOutput):
             parts.append(None)
             continue
-        length = lengths.get(len(offsets), rows)
-        shape = output.shape if length is None else (length, *output.shape)
-        size = output.row_bytes * (1 if length is None else length)
+        axes: tuple[int, ...] = () if rows is None else (rows,)
+        length = lengths.get(len(places))
+        if length is not None and output.fields[0].extent == "longest":
+            places.append((end, length * output.row_bytes))
+            axes += (length,)
+        else:
+            places.append(end)
+            axes = axes if length is None else (length,)
+        size, shape = output.row_bytes * math.prod(axes), (*axes, *output.shape)
         parts.append(Placement(end, size, shape, output.dtype, storage_dtype(output.dtype)))
-        offsets.append(end)
         end += size + -size % ALIGNMENT
-    return end, tuple(offsets), parts
+    return end, tuple(places), parts
 
 
 def _build_pairs(

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastcass._cql.messages import ColumnSpec
 from fastcass._decode.faults import Fault
+from fastcass._decode.fields import Selected
 from fastcass._native.decoder import CellError, Rows
 from fastcass._spec.columns import Batch, Builder
 
@@ -31,8 +32,8 @@ TakeAll = Callable[[Sequence[int]], Sequence[tuple[Memory, Slab]]]  # The same, 
 
 Wanted = tuple[list[Span], int | None]  # The `spans` and `rows` of `BatchFormat.decode`.
 
-# Given a column's name and whether to pass over nulls, returns the table's first cell of it.
-FirstValue = Callable[[str, bool], bytes | None]
+# Given a column or a field, and whether to pass over nulls, returns the table's first cell of it.
+FirstValue = Callable[[Selected, bool], bytes | None]
 
 
 class Placement(NamedTuple):
@@ -65,6 +66,11 @@ class BatchFormat(Protocol):
     @property
     def row_bytes(self) -> int:
         """The bytes that each row takes in a slab, apart from any ragged values."""
+
+    @property
+    def python_columns(self) -> Sequence[int]:
+        """The numbers of the columns that become a Python object for each value."""
+        return ()
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
         """Decode `spans`, which hold `rows` rows. `rows=None` is one sample with no batch axis.

@@ -16,7 +16,7 @@ def python_values(spans: list[Span], outputs: Sequence[ListOutput]) -> list[obje
         output = outputs[rows.table]
         own: Sequence[object]
         if (kind := output.type.kind) in ("text", "ascii", "blob"):
-            own = rows.values(start, stop, output.column, kind != "blob")
+            own = rows.values(start, stop, output.column, kind != "blob", output.path)
         else:
             own = _decoded(rows, start, stop, output)
         values += own if output.fill is None else [output.fill if v is None else v for v in own]
@@ -26,7 +26,7 @@ def python_values(spans: list[Span], outputs: Sequence[ListOutput]) -> list[obje
 def _decoded(rows: Rows, start: int, stop: int, output: ListOutput) -> list[object]:
     decode, values = value_decoder(output.type), list[object]()
     try:
-        for cell in rows.values(start, stop, output.column, False):
+        for cell in rows.values(start, stop, output.column, False, output.path):
             values.append(decode(cell))
     except DataError as error:
         raise CellError("value", rows, start + len(values), output.column, None) from error

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcass._cql.types import CqlType
+from fastcass._native.decoder import Vocabulary
 from fastcass._util.containers import Masked, Padded, Ragged
 
 
@@ -25,11 +26,25 @@ class Field(NamedTuple):
     nulls: str = "raise"
     group: int = 1
     pad: bytes | None = None
+    path: tuple[int, ...] = ()
+    limit: int = 0
+    takes_empty: bool = False
+    takes_empty_element: bool = False
+    is_swapped: bool = False
+    keys: Vocabulary | None = None
+    categories: Vocabulary | None = None
+    unknown: int | None = None
+    buckets: int = 0
+
+    @property
+    def can_lack_value(self) -> bool:
+        """Whether a row may have no value for it although the column's own cell is not null."""
+        return bool(self.path) or self.encoding == "mapped"
 
 
 class ArrayOutput(NamedTuple):
     dtype: str  # A NumPy name, or "bfloat16".
-    shape: tuple[int, ...]  # Of one step along the first axis, which is a row unless ragged.
+    shape: tuple[int, ...]  # Of one row or, if the array is measured, of one item.
     fields: tuple[Field, ...]
 
     @property
@@ -37,14 +52,16 @@ class ArrayOutput(NamedTuple):
         return math.prod(self.shape) * storage_dtype(self.dtype).itemsize
 
     @property
-    def is_ragged(self) -> bool:
-        return self.fields[0].extent == "ragged" and self.fields[0].role == "values"
+    def is_measured(self) -> bool:
+        """Whether its size is known only from the rows of each batch."""
+        return self.fields[0].extent in ("ragged", "longest") and self.fields[0].role == "values"
 
 
 class ListOutput(NamedTuple):
     column: int
     type: CqlType
     fill: Any
+    path: tuple[int, ...] = ()
 
 
 class PairOutput(NamedTuple):

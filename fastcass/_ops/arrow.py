@@ -1,5 +1,6 @@
 """A table's rows as record batches, and as one Arrow table."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from decimal import Decimal
 from typing import Any
@@ -11,6 +12,7 @@ from fastcass._decode.slabs import NumpySlabs
 from fastcass._ops.read import batches_of
 from fastcass._pipeline.opening import OpenRequest, OpenTable, TableHandle
 from fastcass._spec.settings import Settings
+from fastcass._spec.stages import Partitions, Sequences
 from fastcass._spec.table import TableSpec
 from fastcass._util.progress import progress_bar
 
@@ -30,6 +32,29 @@ def schema_of(table: OpenTable) -> Any:
     return NumpySlabs().empty_batch(table.format).schema
 
 
+def rows_in_batch(table: OpenTable) -> int:
+    """A sample of several rows is larger than the rows that the probe has measured."""
+    density, grouping = table.profile.density, table.projection.grouping
+    members = grouping.length if isinstance(grouping, Sequences) else 1
+    if isinstance(grouping, Partitions):
+        members = grouping.last or density.rows_per_partition
+    return batch_rows(density.row_bytes * members)
+
+
+def stream(table: TableSpec, settings: Settings) -> Any:
+    """Return a `RecordBatchReader`. Rows are read only once it is, and its end closes the table."""
+    handle = TableHandle(arrow_request(table, settings))
+
+    def batches() -> Iterator[Any]:
+        with closing(handle):
+            yield from batches_of(opened := handle.open(), rows_in_batch(opened))
+
+    with closing(handle):  # Some readers ask only for the schema, and then drop the stream.
+        schema = schema_of(opened := handle.open())
+        handle.request = handle.request._replace(profile=opened.profile)
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
 def read_table(table: TableSpec, settings: Settings) -> Any:
     batches = []
     with (
@@ -37,13 +62,13 @@ def read_table(table: TableSpec, settings: Settings) -> Any:
         progress_bar(f"Reading {table.name}") as bar,
     ):
         opened = handle.open()
-        with closing(batches_of(opened, batch_rows(opened.profile.density.row_bytes))) as coming:
+        with closing(batches_of(opened, rows_in_batch(opened))) as coming:
             for batch in coming:
                 batches.append(batch)
                 bar.update(batch.num_rows)
     whole, projection = pa.Table.from_batches(batches, schema_of(opened)), opened.projection
     for place, field in enumerate(whole.schema):
-        if field.metadata[CQL_TYPE] in (b"varint", b"decimal"):
+        if field.metadata[CQL_TYPE] in (b"varint", b"decimal") and field.type == pa.large_string():
             _, (source, *_) = projection.entries[place]
             is_key = source.spec.name in projection.schema.partition_key
             column = _as_decimals(whole.column(place), keep_scales=is_key)

@@ -49,7 +49,7 @@ class CachedRows:
         self._by_key, self._pieces, self._places = by_key, pieces, places
         self._spec, self._schema = table.spec, table.projection.schema
         self._profile = table.profile
-        self._columns = table.source.describe(table.row_filter.names).specs
+        self._columns = [table.blame.specs[name] for name in table.stored_names]
         self._format: BatchFormat | None = table.format
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,6 +123,10 @@ class CachedRows:
         """A format does not pickle, so a spawned worker plans it again from what is known."""
         if self._format is None:
             specs, first_values = {c.name: c for c in self._columns}, self._profile.first_values
-            projection = project(self._spec, self._schema, lambda names: [specs[n] for n in names])
-            self._format = array_format(projection, lambda *asked: first_values[asked])
+            projection = project(
+                self._spec, self._schema, lambda names: [specs[n] for n in names], leading=[*specs]
+            )
+            self._format = array_format(
+                projection, lambda column, skips: first_values.get((column.spec.name, skips))
+            )
         return self._format

@@ -11,9 +11,8 @@ from fastcass._ops.keys import Keys, given_keys, scanned_keys
 from fastcass._ops.lookups import KeyedRows
 from fastcass._pipeline.opening import OpenRequest, TableHandle
 from fastcass._sources.base import Names
-from fastcass._sources.cache.source import CachedSource
 from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec
+from fastcass._spec.table import TableSpec, stages_of
 from fastcass.errors import ConfigError
 
 
@@ -41,23 +40,40 @@ def open_indexed(
     table: TableSpec, keys: object, cache: str | None, settings: Settings
 ) -> IndexedRows:
     """Encode the user's `keys` or, with None, scan the table for its own."""
+    _check_that_indices_apply(table)
     if keys is not None:
         _check_that_keys_apply(table, cache)
     columns = _with_whole_key if cache else _with_last_key_column
-    request = OpenRequest(table, settings, format_columns=columns, cache=cache)
+    return _open(OpenRequest(table, settings, format_columns=columns, cache=cache), keys)
+
+
+def _open(request: OpenRequest, keys: object) -> IndexedRows:
     with closing(TableHandle(request)) as handle:
         opened = handle.open()
         key = opened.source.describe(opened.source.info.schema.primary_key).specs
-        if isinstance(opened.pages, CachedSource) and opened.pages.generation:
-            return CachedRows.scan(opened, opened.pages, key)
-        found = scanned_keys(opened) if keys is None else given_keys(keys, key)
-        return KeyedRows.like(opened, found, key)
+        if not (opened.cached and (generation := opened.cached.generation)):
+            found = scanned_keys(opened) if keys is None else given_keys(keys, key)
+            return KeyedRows.like(opened, found, key)
+        if generation.columns == opened.stored_names:
+            return CachedRows.scan(opened, opened.cached, key)
+    # Rows are read straight from the cache's files, so they must have its order of columns.
+    return _open(request._replace(leading=generation.columns), keys)
+
+
+def _check_that_indices_apply(table: TableSpec) -> None:
+    stages = stages_of(table)
+    if stages.grouping or stages.vary_by_epoch:
+        raise ConfigError(
+            f"An index stands for one row in every epoch, so CassandraDataset cannot serve "
+            f"{stages.grouping or 'sample(resample=True)'}. Give the table to "
+            "fastcass.torch.DataLoader, whose length='count' gives it a len()."
+        )
 
 
 def _check_that_keys_apply(table: TableSpec, cache: str | None) -> None:
-    if table.where or table._splits or table.nulls == "skip":
+    if table.where or table._splits or table._stages or table.nulls == "skip":
         raise ConfigError(
-            'keys= names the rows, so the table can have no where=, split or nulls="skip". '
+            'keys= names the rows, so the table can have no where=, stage, split or nulls="skip". '
             "Leave keys= out to get the rows that those choose."
         )
     if cache:

@@ -22,8 +22,9 @@ from fastcass._decode.slabs import NumpySlabs
 from fastcass._native.decoder import Rows
 from fastcass._pipeline.counting import all_slices
 from fastcass._pipeline.opening import OpenTable
-from fastcass._pipeline.stages import RowFilter, index_rows
+from fastcass._pipeline.stages.base import RowFilter
 from fastcass._sources.base import RowKey, ScanOptions
+from fastcass._sources.indexing import index_rows
 from fastcass._spec.columns import Column
 from fastcass._util.lifetime import Closing
 from fastcass._util.metrics import Meter

@@ -9,8 +9,8 @@ from fastcass._decode.base import BatchFormat, Decoded, Slab, Take
 from fastcass._native.decoder import CellError, Rows
 from fastcass._ops.keys import Keys
 from fastcass._pipeline.opening import OpenRequest, OpenTable, TableHandle
-from fastcass._pipeline.stages import index_rows
 from fastcass._sources.base import Lookup, RowKey, describe_key
+from fastcass._sources.indexing import index_rows
 from fastcass._sources.profile import TableProfile
 from fastcass.errors import DataError
 
@@ -86,7 +86,7 @@ class KeyedRows:
         table, keys, names = started.table, started.keys, started.table.row_filter.names
         rows = Rows(len(names))
         rows.select(self._add_found(rows, started))
-        columns = table.source.describe(names).specs
+        columns = [table.blame.specs[name] for name in names]
         return decode_found(
             table.format, columns, rows, take, lambda row: self.describe(keys[row]), batched
         )

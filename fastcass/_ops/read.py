@@ -25,8 +25,14 @@ def batches_of(table: OpenTable, rows: int, shard: Shard = WHOLE) -> Generator[B
 
 
 def read_all(table: TableSpec, settings: Settings) -> Batch:
-    """Return every row as one batch, which has its arrays even if there are no rows."""
+    return read_first(table, sys.maxsize, settings)
+
+
+def read_first(table: TableSpec, count: int, settings: Settings) -> Batch:
+    """Return up to `count` rows as one batch, which has its arrays even if there are no rows."""
     with closing(TableHandle(OpenRequest(table, settings))) as handle:
         opened = handle.open()
-        batches = list(batches_of(opened, sys.maxsize))
-        return batches[0] if batches else NumpySlabs().empty_batch(opened.format)
+        with closing(batches_of(opened, max(count, 1))) as batches:
+            for batch in batches if count else ():
+                return batch
+        return NumpySlabs().empty_batch(opened.format)

@@ -1,5 +1,6 @@
 """Which part limits an epoch, from where the consumer's time went."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from fastcass._spec.settings import spellings
@@ -31,8 +32,7 @@ _SENTENCES: dict[Limit, str] = {
         "folder on a fast local disk."
     ),
     "decoding": (
-        "Decoding is the limit: making batches of pages took {share} of the time. Use larger "
-        "batches, and arrays in place of any Python values."
+        "Decoding is the limit: making batches of pages took {share} of the time. {decoding}"
     ),
     "transforms": (
         "The transforms are the limit: the loop waited {share} of the time for them. Raise "
@@ -44,11 +44,21 @@ _SENTENCES: dict[Limit, str] = {
     ),
     "model": "The model is the limit: the loop spent {share} of the time outside the loader.",
 }
+_IN_PYTHON = (
+    "These columns are decoded in Python, a value at a time: {}. Make arrays of them with a "
+    "Column's dtype=, categories=, hash_buckets=, keys= or field=."
+)
 _WITHOUT_CACHE = "With cache=, only the first epoch would wait."
 _WITH_CACHE = "Later epochs read these rows from the cache, as far as it has room for them."
 
 
-def diagnose(seconds: float, waits: Waits, traffic: Traffic, has_cache: bool) -> tuple[Limit, str]:
+def diagnose(
+    seconds: float,
+    waits: Waits,
+    traffic: Traffic,
+    has_cache: bool,
+    python_columns: Sequence[str] = (),
+) -> tuple[Limit, str]:
     """Return the limit's name, and a sentence about it."""
     reading = waits.total if waits.before_transforms is None else waits.before_transforms
     in_flight: dict[Limit, float] = {
@@ -71,4 +81,7 @@ def diagnose(seconds: float, waits: Waits, traffic: Traffic, has_cache: bool) ->
     if parts[limit] < max(_TELLING_SHARE * whole, parts["decoding"]):
         limit = max(parts, key=parts.__getitem__)
     share, cache = min(parts[limit] / whole, 1), _WITH_CACHE if has_cache else _WITHOUT_CACHE
-    return limit, _SENTENCES[limit].format(share=f"{share:.0%}", cache=cache)
+    decoding = "Use larger batches, and make any filter() cheaper."
+    if python_columns:
+        decoding = _IN_PYTHON.format(", ".join(map(repr, python_columns)))
+    return limit, _SENTENCES[limit].format(share=f"{share:.0%}", cache=cache, decoding=decoding)

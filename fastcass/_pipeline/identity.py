@@ -58,6 +58,7 @@ def _rows_of(handle: TableHandle) -> Json:
         "params": params,
         "nulls": table.nulls,
         "split": checkpoint.dump_splits(table._splits),
+        "stages": ", then ".join(stage.identity for stage in table._stages) or None,
         "bounds": bounds,
     }
 

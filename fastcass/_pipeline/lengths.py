@@ -14,17 +14,25 @@ from fastcass._spec.mix import Data, Mix
 from fastcass._spec.options import EvenMode, LoaderOptions
 from fastcass._util.progress import progress_bar
 
-# Given some readers and a function that counts one's shard, returns all of their counts. It may
-# share the work with other ranks.
-CountAll = Callable[[Sequence[int], Callable[[int], int]], Mapping[int, int]]
+# Given an epoch, some readers and a function that counts one's shard, returns all of their counts.
+# It may share the work with other ranks.
+CountAll = Callable[[int, Sequence[int], Callable[[int], int]], Mapping[int, int]]
 
 
-def count_alone(readers: Sequence[int], count: Callable[[int], int]) -> Mapping[int, int]:
+def count_alone(
+    epoch: int, readers: Sequence[int], count: Callable[[int], int]
+) -> Mapping[int, int]:
     return {reader: count(reader) for reader in readers}
 
 
 def count_shard(
-    data: Data, tables: Sequence[OpenTable], shard: Shard, options: LoaderOptions, *, is_own: bool
+    data: Data,
+    tables: Sequence[OpenTable],
+    shard: Shard,
+    options: LoaderOptions,
+    *,
+    epoch: int,
+    is_own: bool,
 ) -> int:
     """Return the rows in an epoch of `shard`. Counting a rank's own shard fills its cache."""
     counts = []
@@ -32,7 +40,7 @@ def count_shard(
         for table in tables:
             counts.append(0)
             slices = all_slices(table, shard, options.virtual_ranks)
-            for rows in page_counts(table, slices, fills_cache=is_own):
+            for rows in page_counts(table, slices, fills_cache=is_own, epoch=epoch):
                 counts[-1] += rows
                 bar.update(rows)
     if not (isinstance(data, Mix) and data.weights):

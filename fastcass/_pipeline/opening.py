@@ -7,24 +7,30 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from fastcass._cql.messages import ColumnSpec
 from fastcass._decode.arrays import array_format
 from fastcass._decode.base import BatchFormat, Decoded, FirstValue, Slab, Span, Take
 from fastcass._decode.projection import Projection, project
 from fastcass._native.decoder import CellError
-from fastcass._pipeline.stages import RowFilter, row_stages
+from fastcass._pipeline.blame import Blame
+from fastcass._pipeline.first_values import FirstValues
+from fastcass._pipeline.scans import Scan, plan_scans
+from fastcass._pipeline.stages.base import RowFilter
+from fastcass._pipeline.stages.inputs import Context
+from fastcass._pipeline.stages.planning import row_stages, stage_inputs
 from fastcass._plan.epoch import EpochPlan
-from fastcass._plan.ring import TokenRange
 from fastcass._plan.shards import Sharding
 from fastcass._sources.base import Names, PageSource, TableInfo, TableSource
 from fastcass._sources.cache.cache import Cache
-from fastcass._sources.cache.key import cache_key
+from fastcass._sources.cache.key import Stored, cache_key
 from fastcass._sources.cache.source import CachedSource
 from fastcass._sources.cassandra.source import CassandraSource
 from fastcass._sources.cluster import open_on_cluster
 from fastcass._sources.profile import TableProfile
+from fastcass._sources.samples.source import laid_out
 from fastcass._spec.options import LoaderOptions
 from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec
+from fastcass._spec.table import TableSpec, stages_of
 from fastcass._util.lifetime import Lifetime
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError, DataError
@@ -46,6 +52,7 @@ class OpenRequest(NamedTuple):
     sharding: Sharding = None
     cache: str | None = None
     key_first: bool = False  # Whether each row must begin with its primary key.
+    leading: Names = ()  # Or else the columns with which it must begin.
     profile: TableProfile | None = None  # If it is known already, the table is not sampled.
 
 
@@ -54,18 +61,25 @@ class OpenTable:
     """Everything that an epoch needs of a table. It belongs to the process that opened it."""
 
     request: OpenRequest
-    source: TableSource
-    pages: PageSource  # The source itself, or the cache around it.
-    cache: Cache | None
+    source: TableSource  # Under a grouping, its rows stand for the samples.
+    pages: PageSource  # The same, through any cache.
+    row_filter: RowFilter
+    narrow: Scan  # The same rows with as few columns as can be, for counting.
+    cached: CachedSource | None
     profile: TableProfile
     projection: Projection
-    row_filter: RowFilter
     format: BatchFormat
+    blame: Blame
+    stored_names: Names  # The columns that are read from the table.
     lifetime: Lifetime
 
     @property
     def spec(self) -> TableSpec:
         return self.request.table
+
+    @property
+    def cache(self) -> Cache | None:
+        return self.cached.cache if self.cached else None
 
     def plan_epoch(
         self, options: LoaderOptions, epoch: int = 0, *, rotates: bool = False
@@ -92,58 +106,64 @@ class OpenTable:
         raise failure
 
     def explained(self, error: CellError) -> DataError:
-        """A scan may select no keys, so the bad row's key is fetched for the error."""
-        fault = self.format.explain(error, self.source.describe(self.row_filter.names).specs)
-        tokens = TokenRange(*fault.origin.tokens)
-        key = self.pages.find_key(tokens, fault.column.name, fault.cell)
-        row = f"the row with {key}" if key else f"a row with a token in {tokens}"
-        return fault.error(f"{row} of {self.spec.name}")
+        return self.blame.for_cell(error, self.format, self.stored_names)
 
 
 def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     """Open a table. Its threads and sockets are closed with `lifetime`."""
-    table, settings = request.table, request.settings
+    table, settings, grouping = request.table, request.settings, stages_of(request.table).grouping
     # Another kind of source would be chosen here, by what the table asks for.
     source = open_on_cluster(table, request.sharding, settings, lifetime)
-    projection = project(
-        table,
-        source.info.schema,
-        lambda names: source.describe(names).specs,
-        key_first=request.key_first,
-    )
-    stages = row_stages(table, projection)
-    row_filter = RowFilter.selecting(request.format_columns(projection), stages)
-    selected = source.describe(row_filter.names)
+    rows, layout = laid_out(source, grouping)
+    projection, names = _select(request, source)
+    selected = source.describe(names)
 
     cache, known = None, request.profile
-    entries = [entry for entry, _ in projection.entries]
-    if request.cache and (
-        key := cache_key(table, request.sharding, settings, source.info, selected, entries)
-    ):
+    stored = Stored(selected, layout, [entry for entry, _ in projection.entries])
+    if request.cache and (key := cache_key(table, request.sharding, settings, source.info, stored)):
         cache = Cache(request.cache, key, settings)
-        stored = cache.current()
-        known = TableProfile.load(stored.manifest.profile) if stored else None
+        generation = cache.current()
+        known = TableProfile.load(generation.manifest.profile) if generation else None
 
-    density = known.density if known else source.probe(row_filter.names)
-    first_values = dict(known.first_values if known else {})
-
-    def first_value(name: str, skip_nulls: bool) -> bytes | None:
-        if (name, skip_nulls) not in first_values:
-            first_values[name, skip_nulls] = source.first_value(
-                name, density, skip_nulls=skip_nulls
-            )
-        return first_values[name, skip_nulls]
-
-    batch_format = request.make_format(projection, first_value)
-    profile = TableProfile(density, first_values)
-    _warn_of_a_coarse_split(source.info, density.partitions)
-
-    pages: PageSource = source
-    if cache:
-        pages = CachedSource(source, cache, cache.generation_for(profile), lifetime)
-    return OpenTable(
-        request, source, pages, cache, profile, projection, row_filter, batch_format, lifetime
+    first_values = FirstValues(source, known or TableProfile(source.probe(names), {}))
+    specs = _specs(
+        source, names, selected.specs, with_key=bool(table._stages) or table.nulls == "skip"
     )
+    context = Context(source.info.schema, specs, first_values, Blame(source, specs))
+    stages = row_stages(table, context)
+    batch_format = request.make_format(projection, first_values)
+    profile = first_values.profile
+    _warn_of_a_coarse_split(source.info, profile.density.partitions)
+
+    cached = CachedSource(rows, cache, cache.generation_for(profile), lifetime) if cache else None
+    scans = plan_scans(table, source, rows, cached, stages, names, settings.queue_bytes)
+    return OpenTable(
+        request, *scans, cached, profile, projection, batch_format, context.blame, names, lifetime
+    )
+
+
+def _select(request: OpenRequest, source: TableSource) -> tuple[Projection, Names]:
+    """Return the table's projection, and all columns that its format and its stages read."""
+    table, schema = request.table, source.info.schema
+
+    def describe(names: Names) -> tuple[ColumnSpec, ...]:
+        return source.describe(names).specs
+
+    key_first = request.key_first or stages_of(table).need_key
+    leading = request.leading or (schema.primary_key if key_first else ())
+    projection = project(table, schema, describe, leading=leading)
+    judged = (project(each, schema, describe).names for each in stage_inputs(table))
+    names = (*request.format_columns(projection), *(name for own in judged for name in own))
+    return projection, tuple(dict.fromkeys(names))
+
+
+def _specs(
+    source: TableSource, names: Names, selected: tuple[ColumnSpec, ...], *, with_key: bool
+) -> dict[str, ColumnSpec]:
+    """Return the type of each column. A scan of a table with stages may add the key to them."""
+    key = source.info.schema.primary_key if with_key else ()
+    pairs = zip(names + key, selected + (source.describe(key).specs if key else ()), strict=True)
+    return {name: spec._replace(name=name) for name, spec in pairs}
 
 
 def cluster_of(table: OpenTable) -> CassandraSource:
@@ -208,7 +228,7 @@ def _warn_of_a_coarse_split(info: TableInfo, partitions: int) -> None:
         warnings.warn(
             f"This split of {info.name} rests on few partitions: it expects {float(own):.1f} of "
             f"about {partitions:,}. A split keeps each partition whole, so it may be empty, or far "
-            "from its share of the rows. Use a table with more partitions: fastcass.write makes "
-            "one for each row if key= is a column of unique values.",
+            "from its share of the rows. Split with by='row', or use a table with more partitions: "
+            "fastcass.write makes one for each row if key= is a column of unique values.",
             stacklevel=1,
         )

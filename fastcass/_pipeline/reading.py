@@ -43,6 +43,8 @@ def read_rows(tables: Sequence[OpenTable], request: EpochRequest, stack: ExitSta
     """Cut the rows of tables that need no check into batches. Closing `stack` stops that."""
     data, options, state, even, length, _ = request
     _check_partitioners(tables, state)
+    slow = (table.stored_names[n] for table in tables for n in table.format.python_columns)
+    state.meter.python_columns = tuple(dict.fromkeys(slow))
     parts = _parts(tables, request)
     readers = [stack.enter_context(closing(_reader(parts, each, request))) for each in state.shards]
     reader: RowReader = readers[0]

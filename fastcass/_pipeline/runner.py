@@ -29,6 +29,7 @@ from fastcass._spec.columns import Batch
 from fastcass._spec.mix import Data, Mix, tables_of
 from fastcass._spec.options import EvenMode, LoaderOptions
 from fastcass._spec.settings import Settings
+from fastcass._spec.table import stages_of
 from fastcass._util.lookahead import Peekable
 from fastcass.errors import ConfigError
 
@@ -51,7 +52,8 @@ class EpochRunner:
         settings: Sequence[Settings],
         counter: EpochCounter | None = None,
     ) -> None:
-        if isinstance(data, Mix) and options.shuffle and options.in_order:
+        has_stages = any(table._stages for table in tables_of(data))
+        if (isinstance(data, Mix) or has_stages) and options.shuffle and options.in_order:
             options = replace(options, shuffle="stable")
         self.data = data
         self.options = options
@@ -141,9 +143,16 @@ class EpochRunner:
             self._warn_of_imbalance(state)
 
     def length(
-        self, shard: Shard, even: EvenMode | None = None, count_all: CountAll = count_alone
+        self,
+        shard: Shard,
+        even: EvenMode | None = None,
+        count_all: CountAll = count_alone,
+        epoch: int | None = None,
     ) -> int:
-        """Return the steps in an epoch. Shards are counted only if no count of them is known."""
+        """Return the steps in an epoch: by default, the one that is running or else the next.
+
+        Shards are counted only if no count of them is known.
+        """
         options = self.options
         if not options.length:
             if options.steps_per_epoch is None:
@@ -155,16 +164,22 @@ class EpochRunner:
         shards, known = options.shards_of(shard), self.counter.findings
         own, readers = [each.reader for each in shards], shards[0].readers
         wanted = [(own[0] + turn) % readers for turn in range(readers)] if even else own
-        counts = dict(known.counts) if known.counted_readers == readers else {}
+        counted = self.counter.present_epoch if epoch is None else epoch
+        if not any(stages_of(table).vary_by_epoch for table in tables_of(self.data)):
+            counted = 0  # One count holds for all epochs.
+        is_known = (known.counted_readers, known.counted_epoch) == (readers, counted)
+        counts = dict(known.counts) if is_known else {}
         if missing := [reader for reader in wanted if reader not in counts]:
-            counts |= count_all(missing, lambda n: self.count(shards[0].of_reader(n), n in own))
-            self.counter.learn(counts=counts, counted_readers=readers)
+            counts |= count_all(
+                counted, missing, lambda n: self.count(shards[0].of_reader(n), n in own, counted)
+            )
+            self.counter.learn(counts=counts, counted_readers=readers, counted_epoch=counted)
         step_rows = options.rows_per_step // len(shards)
         return steps_for([counts[reader] for reader in wanted], step_rows, options, even)
 
-    def count(self, shard: Shard, is_own: bool = True) -> int:
+    def count(self, shard: Shard, is_own: bool = True, epoch: int = 0) -> int:
         tables = [handle.open() for handle in self.handles]
-        return count_shard(self.data, tables, shard, self.options, is_own=is_own)
+        return count_shard(self.data, tables, shard, self.options, epoch=epoch, is_own=is_own)
 
     def state_dict(self, shard: Shard, steps: int | None) -> Json:
         return self.counter.state(self._reads, self.options.shards_of(shard), steps)
@@ -194,7 +209,7 @@ class EpochRunner:
         length = None
         if self.options.length:
             with state.meter.waits.timing("opening"):
-                length = self.length(state.shard, even, count_all)
+                length = self.length(state.shard, even, count_all, state.epoch)
             step_rows = self.options.rows_per_step // len(state.shards)
             if not state.has_steps_of(step_rows):
                 length = None  # The rows that are left take another number of steps.

@@ -11,13 +11,15 @@ from fastcass._cql.page import Page
 from fastcass._pipeline.keys import KeyOrder, UnorderedError
 from fastcass._pipeline.opening import OpenTable
 from fastcass._pipeline.stable import RepeatedKeyError, cut_stable_windows, key_before
-from fastcass._pipeline.stages import RowFilter
+from fastcass._pipeline.stages.base import RowFilter
 from fastcass._pipeline.state import EpochState
 from fastcass._pipeline.windows import Cutting, Window, cut_unordered_windows, cut_windows
 from fastcass._plan.epoch import EpochPlan
 from fastcass._plan.runs import Key, Run
 from fastcass._plan.shards import regions_of
+from fastcass._plan.sizing import INDEX_BYTES
 from fastcass._sources.base import PageSource, ScanOptions
+from fastcass._sources.indexing import rows_of
 from fastcass._spec.options import LoaderOptions
 from fastcass._util.metrics import Meter
 from fastcass.errors import DataError, StateError
@@ -45,7 +47,7 @@ class Scanner:
         self._options = options
         self._state = state
         self._key = table.source.info.schema.primary_key
-        self._plain = table.row_filter
+        self._plain = table.row_filter._replace(epoch=state.epoch)
         self._keyed = self._plain._replace(
             names=tuple(dict.fromkeys(self._plain.names + self._key))
         )
@@ -61,7 +63,7 @@ class Scanner:
 
     def measure(self, run: Run) -> tuple[int, int]:
         with closing(self._pages([run], self._plain)) as pages:
-            sizes = [(page.row_count, len(page.data)) for page in pages]
+            sizes = [(page.row_count, _held_bytes(page)) for page in pages]
         return sum(rows for rows, _ in sizes), sum(size for _, size in sizes)
 
     def key_before(self, run: Run, row: int) -> Key | None:
@@ -81,7 +83,7 @@ class Scanner:
             raise DataError(
                 f"The rows of {self._table.spec.name} cannot be ordered by their keys, as "
                 'shuffle="stable" needs: the key is masked for this role, or has a custom type. '
-                "Grant the role UNMASK on the table, or read it alone with shuffle=True."
+                "Grant the role UNMASK on the table, or use shuffle=True with no mix or stage."
             ) from None
         return later
 
@@ -178,6 +180,11 @@ class Scanner:
                 f"goes on from before that buffer, which repeats rows and loses none. {remedy}"
             )
         warnings.warn(f"{finding}. The epoch goes on from before that buffer.", stacklevel=1)
+
+
+def _held_bytes(page: Page) -> int:
+    """Return what `page` adds to a window, apart from the index. Samples hold their members."""
+    return rows_of(page).nbytes - INDEX_BYTES * page.row_count
 
 
 def _apart_from_first_slice(runs: Sequence[Run]) -> tuple[Sequence[Run], Sequence[Run]]:

@@ -6,19 +6,18 @@ That says of every key whether it is still to come, whatever is written meanwhil
 grown well past its size by the time of a resume, it is simply cut again.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from fastcass._cql.page import Page
-from fastcass._native.decoder import Rows, key_hash, sort_by_key
+from fastcass._native.decoder import key_hash, sort_by_key
 from fastcass._pipeline.keys import KeyOrder, key_at
-from fastcass._pipeline.stages import index_rows
 from fastcass._pipeline.windows import Cutting, Window, bookmark_at, without_first
 from fastcass._plan import positions
 from fastcass._plan.order import mix
 from fastcass._plan.positions import Json
 from fastcass._plan.runs import Key, Position, Run
+from fastcass._sources.indexing import rows_of
 
 
 class RepeatedKeyError(Exception):
@@ -98,7 +97,7 @@ def key_before(pages: Iterator[Page], row: int, columns: Sequence[int]) -> Key |
     key = None
     for page in pages:
         if row > 0 and page.row_count:
-            key = key_at(_indexed(page), min(row, page.row_count) - 1, columns)
+            key = key_at(rows_of(page), min(row, page.row_count) - 1, columns)
         row -= page.row_count
         if row <= 0:
             break
@@ -116,7 +115,7 @@ def _within(
     for page in pages:
         start, stop = 0, page.row_count
         if stop and (after or until):
-            rows, order = _indexed(page), order_of(run)
+            rows, order = rows_of(page), order_of(run)
             start = order.count_through(rows, after) if after else 0
             stop = order.count_through(rows, until) if until else stop
             after = after if start == page.row_count else None
@@ -125,9 +124,3 @@ def _within(
         if page.ends_slice or stop < page.row_count:
             return
     raise AssertionError("the scan ended inside a slice")
-
-
-def _indexed(page: Page) -> Rows:
-    rows = Rows(page.column_count)
-    index_rows(rows, page.data, page.row_count, page.origin, sys.maxsize, page.row_bytes)
-    return rows

@@ -199,6 +199,13 @@ class EpochCounter(Learnt):
         with self._lock.current:
             return self.__dict__ | {"latest": None}
 
+    @property
+    def present_epoch(self) -> int:
+        """The epoch that is running, or else the next."""
+        latest = self.latest
+        is_running = latest and latest.meter.ended is None and not self._chosen
+        return latest.epoch if latest and is_running else self.next_epoch
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch. Any other than that of a loaded state discards the state."""
         with self._lock.current:

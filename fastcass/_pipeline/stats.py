@@ -20,7 +20,8 @@ class Stats:
         batches: Batches delivered.
         padded_rows: Rows that were repeats, to fill this rank's steps.
         dropped_rows: Rows that `drop_last`, `even="drop"` or `length="count"` left out.
-        skipped_rows: Rows that `nulls="skip"` left out, among those read so far.
+        skipped_rows: Rows that `nulls="skip"`, `filter`, `sample` or a split by row left out, among
+            those read so far.
         pages: Pages received from the server.
         bytes: Their size.
         retries: Requests that were sent again, after a failure or because a node was slow.
@@ -112,7 +113,9 @@ def _stats_of(meter: Meter) -> Stats:
     nodes = dict(traffic.nodes)
     limit, verdict = None, Stats.verdict
     if meter.batches:
-        limit, verdict = diagnose(seconds, meter.waits, traffic, meter.cache_age is not None)
+        limit, verdict = diagnose(
+            seconds, meter.waits, traffic, meter.cache_age is not None, meter.python_columns
+        )
     return Stats(
         epoch=meter.epoch,
         rows=meter.rows,

@@ -16,11 +16,12 @@ import xxhash
 from fastcass._cql.page import Page
 from fastcass._native.decoder import Rows
 from fastcass._pipeline.keys import key_at
-from fastcass._pipeline.stages import RowFilter, index_rows
+from fastcass._pipeline.stages.base import RowFilter
 from fastcass._plan import positions
 from fastcass._plan.order import mix
 from fastcass._plan.positions import Json
 from fastcass._plan.runs import Bookmark, Position, Run
+from fastcass._sources.indexing import index_rows
 
 _JOINED_BYTES = 2 << 20
 
@@ -59,7 +60,7 @@ class Window:
     @cached_property
     def digest(self) -> str:
         """A hash of its rows, by which a resume tells that they have changed."""
-        digest = xxhash.xxh3_64(self.cutting.row_filter.fingerprint())
+        digest = xxhash.xxh3_64(self.cutting.row_filter.fingerprint(self.rows))
         for chunk in self._chunks:
             digest.update(chunk)
         return digest.hexdigest()

@@ -32,6 +32,7 @@ class Findings(NamedTuple):
     # shard gave a step in the latest epoch.
     counts: Mapping[int, int] = {}
     counted_readers: int = 0
+    counted_epoch: int = 0  # It stays 0, unless each epoch draws a new sample.
     step_rows: int = 0
     has_grown: bool = False  # Whether an epoch has ended at its length with rows left.
 
@@ -73,6 +74,7 @@ def dump(
             "readers": findings.counted_readers,
             "step_rows": findings.step_rows,
             "has_grown": findings.has_grown,
+            **({"epoch": findings.counted_epoch} if findings.counted_epoch else {}),
         },
     }
     return {
@@ -174,6 +176,7 @@ def _load_findings(progress: Json) -> Findings:
     return findings._replace(
         counts={int(reader): checked_count(rows) for reader, rows in length["counts"].items()},
         counted_readers=checked_count(length["readers"]),
+        counted_epoch=checked_count(length.get("epoch", 0)),
         step_rows=checked_count(length["step_rows"]),
         has_grown=bool(length["has_grown"]),
     )
@@ -199,13 +202,16 @@ def _merge(checkpoints: Sequence[Checkpoint]) -> Checkpoint:
 
 def _merged_findings(each: Sequence[Findings]) -> Findings:
     """Ranks that have not talked know different parts."""
-    readers = max(own.counted_readers for own in each)
-    counted = (own.counts for own in each if own.counted_readers == readers)
+    epoch, readers = max((own.counted_epoch, own.counted_readers) for own in each)
+    counted = (
+        own.counts for own in each if (own.counted_epoch, own.counted_readers) == (epoch, readers)
+    )
     return Findings(
         partitioners=max(own.partitioners for own in each),
         proportions=max(own.proportions for own in each),
         counts={reader: rows for counts in counted for reader, rows in counts.items()},
         counted_readers=readers,
+        counted_epoch=epoch,
         step_rows=max(own.step_rows for own in each),
         has_grown=any(own.has_grown for own in each),
     )

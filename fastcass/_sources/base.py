@@ -8,6 +8,7 @@ implements only `PageSource`. `tests/support/memory.py` is the shortest whole ex
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fastcass._cql.messages import ColumnSpec
@@ -54,6 +55,7 @@ class TableInfo(NamedTuple):
     nodes: int = 1  # How many serve it.
     partitioner: str = MURMUR3.name  # What gives its rows their tokens.
     is_fixed: bool = False  # Whether its rows can never change.
+    partition_limit: int | None = None  # It gives only so many rows of each partition.
 
 
 class Description(NamedTuple):
@@ -114,6 +116,19 @@ class PageSource(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Wrapper:
+    """The base of a `PageSource` that changes only the pages of another."""
+
+    inner: PageSource
+
+    def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
+        return self.inner.find_key(tokens, name, cell)
+
+    def start_check(self, names: Names, profile: TableProfile, *, probe: bool) -> Check | None:
+        return self.inner.start_check(names, profile, probe=probe)
+
+
 class TableSource(PageSource, Protocol):
     """A source that holds the table itself, and so can describe and sample it."""
 
@@ -139,6 +154,13 @@ class TableSource(PageSource, Protocol):
 
     def start_lookup(self, names: Names, keys: Sequence[RowKey]) -> Lookup:
         """Begin to fetch the rows with these primary keys."""
+
+    def start_head(self, names: Names, partition: RowKey, count: int) -> Lookup | None:
+        """Begin to fetch a partition's first `count` rows that `where` lets through.
+
+        They come in the stored order or its reverse, whichever makes the first clustering column
+        ascend. Returns None if that is no quicker than a scan of the partition's token.
+        """
 
     def estimate(
         self, names: Names, density: Density, deciding: Names, kept: Callable[[Page], int]

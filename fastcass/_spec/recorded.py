@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fastcass._spec.columns import Column, DefaultPad, Stack, native_name
+from fastcass._spec.columns import Column, DefaultPad, Stack, native_name, takes_whole_values
 from fastcass.errors import SchemaError
 
 FORMAT = 1
@@ -65,7 +65,7 @@ def read_comment(comment: str, types: Mapping[str, str], table: object) -> dict[
 
 def with_defaults(entry: Column | Stack, recorded: Recorded | None) -> Column | Stack:
     """`entry`, with what it leaves open taken from the record."""
-    if recorded is None or isinstance(entry, Stack):
+    if recorded is None or isinstance(entry, Stack) or not takes_whole_values(entry):
         return entry
     stored = recorded.column
     if recorded.type != "blob":
@@ -74,8 +74,8 @@ def with_defaults(entry: Column | Stack, recorded: Recorded | None) -> Column | 
         if entry.shape is None:  # The user means a cast, but the bytes would be reinterpreted.
             raise SchemaError(
                 f"The column {stored.name!r} holds the bytes of {native_name(stored.dtype)} "
-                f"arrays, which dtype={entry.dtype!r} would not convert. Leave dtype= out and "
-                "convert the batch, or add shape= to take the same bytes as that dtype."
+                f"arrays, which dtype={entry.dtype!r} would not convert. Write cast= in its place "
+                "to convert them, or add shape= to take the same bytes as that dtype."
             )
         return entry
     options: dict[str, Any] = {"dtype": stored.dtype}
@@ -83,7 +83,8 @@ def with_defaults(entry: Column | Stack, recorded: Recorded | None) -> Column | 
         options["shape"] = shape = stored.shape
         if not (entry.ragged or entry.pad_to):
             options |= {key: getattr(stored, key) for key in ("ragged", "pad_to", "pad_value")}
-        elif isinstance(shape, tuple) and not (stored.ragged or stored.pad_to):
+        has_items = entry.ragged or entry.pad_to or entry.truncate
+        if has_items and isinstance(shape, tuple) and not (stored.ragged or stored.pad_to):
             options["shape"] = shape[1:]  # The first axis counts the items.
     if entry.pad_to and isinstance(entry.pad_value, DefaultPad):
         options["pad_value"] = stored.pad_value

@@ -1,5 +1,6 @@
 """The fields of a `Table`, without its methods, for the layers that those methods call."""
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
@@ -8,15 +9,16 @@ from fastcass._cql.conditions import clean_where
 from fastcass._cql.statements import TableName
 from fastcass._cql.values import checked_params
 from fastcass._plan.splits import Split
-from fastcass._spec.cluster import ClusterLike, as_cluster_config
+from fastcass._spec.cluster import ClusterConfig, ClusterLike, as_cluster_config
 from fastcass._spec.columns import Columns, checked_columns
+from fastcass._spec.stages import Stage, Stages
 from fastcass._util import parsing
 from fastcass.errors import ConfigError
 
 NullPolicy = Literal["raise", "mask", "skip"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TableSpec:
     """What to read. `fastcass.Table` describes the fields."""
 
@@ -28,7 +30,9 @@ class TableSpec:
     allow_filtering: bool = False
     nulls: NullPolicy = "raise"
     cluster: ClusterLike = None
-    _splits: tuple[Split, ...] = ()  # A field, so that `dataclasses.replace` keeps it.
+    # These are fields, so that `dataclasses.replace` keeps them.
+    _splits: tuple[Split, ...] = ()
+    _stages: tuple[Stage, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.where, str | None):
@@ -44,6 +48,20 @@ class TableSpec:
             object.__setattr__(self, name, value)
         policies = parsing.one_of(get_args(NullPolicy))
         parsing.normalize(self, allow_filtering=parsing.flag, nulls=policies)
+
+    def __repr__(self) -> str:
+        arguments = [repr(self.name)] + ([] if self.columns is None else [repr(self.columns)])
+        defaults = {"where": None, "params": (), "allow_filtering": False, "nulls": "raise"}
+        for name, default in (defaults | {"cluster": ClusterConfig()}).items():
+            if (value := getattr(self, name)) and value != default:
+                shown = reprlib.repr(value) if name == "params" else repr(value)
+                arguments.append(f"{name}={shown}")
+        calls = [*(f"split({split!r})" for split in self._splits), *map(repr, self._stages)]
+        return ".".join([f"Table({', '.join(arguments)})", *calls])
+
+
+def stages_of(table: TableSpec) -> Stages:
+    return Stages.of(table._stages)
 
 
 def checked_table(table: object) -> TableSpec:

@@ -120,6 +120,7 @@ class Meter:
     started: float = field(default_factory=time.perf_counter)
     ended: float | None = None
     repeated_rows: int = 0
+    python_columns: Sequence[str] = ()  # Those that become a Python object for each value.
     tables: list["Meter"] = field(default_factory=list)  # In a mix, those of each table's scans.
 
     def for_table(self) -> "Meter":

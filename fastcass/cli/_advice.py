@@ -8,7 +8,7 @@ from fastcass._plan.sizing import Density
 from fastcass._sources.base import Estimate
 from fastcass._spec.schema import Schema
 from fastcass.cli._output import shortened
-from fastcass.cli._survey import Seen, is_non_frozen
+from fastcass.cli._survey import Recipe, Seen, is_non_frozen
 
 _MANY_CELLS = 16
 _MANY_ROWS = 100_000  # Fewer are read in a moment, however they are partitioned.
@@ -17,12 +17,14 @@ _PACKABLE_ROW_BYTES = 2048  # With larger rows, the server's cost is mostly for 
 _FEW_PARTITIONS = 32
 
 
-def advise(sample: Sequence[Seen], schema: Schema, density: Density, size: Estimate) -> list[str]:
+def advise(
+    sample: Sequence[Seen], recipe: Recipe, schema: Schema, density: Density, size: Estimate
+) -> list[str]:
     if schema.implicit:  # It is packed, so the server's cost no longer follows from its samples.
-        return [*_on_python_values(sample)]
+        return [*_on_python_values(sample, recipe)]
     return [
         *_on_columns(sample, schema),
-        *_on_python_values(sample),
+        *_on_python_values(sample, recipe),
         *_on_partitions(density, *size),
         *_on_packing(*size),
     ]
@@ -54,12 +56,14 @@ def _on_columns(sample: Sequence[Seen], schema: Schema) -> Iterator[str]:
         )
 
 
-def _on_python_values(sample: Sequence[Seen]) -> Iterator[str]:
+def _on_python_values(sample: Sequence[Seen], recipe: Recipe) -> Iterator[str]:
     plain = ("blob", "text", "ascii")
-    if slow := [s.name for s in sample if not s.is_array and s.spec.type.kind not in plain]:
+    others = (seen for seen in sample if not seen.is_array and seen.spec.type.kind not in plain)
+    if slow := [seen.name for seen in others if not recipe.options.get(seen.name)]:
         yield (
-            "Python decodes these a value at a time, which is far slower than an array, so leave "
-            f"out those that the model does not need: {shortened(', '.join(slow), 200)}."
+            "Python decodes these a value at a time, which is far slower than an array. Leave "
+            "them out, or make arrays of them with a Column's field=, keys= or hash_buckets=: "
+            f"{shortened(', '.join(slow), 200)}."
         )
 
 

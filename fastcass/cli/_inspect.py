@@ -82,7 +82,7 @@ def _examine(table: Table, connection: dict[str, Any], shown_rows: int) -> dict[
             for row in range(min(shown_rows, sampled))
         ],
         "snippet": snippet(table.name, recipe, connection) if recipe.options else None,
-        "advice": [*left_out, *advise(sample, schema, opened.profile.density, estimate)],
+        "advice": [*left_out, *advise(sample, recipe, schema, opened.profile.density, estimate)],
     }
 
 

@@ -17,6 +17,10 @@ def snippet(table: str, recipe: Recipe, connection: Mapping[str, Any]) -> str:
             entry = f"fastcass.Column({entry}, {_keywords(options)})"
         lines.append(f"        {_literal(name)}: {entry},")
     lines.append("    },")
+    if any({"categories", "keys"} & options.keys() for options in recipe.options.values()):
+        lines.insert(
+            2, "# categories= and keys= are from a sample. table.describe() finds them all."
+        )
     if recipe.nulls != "raise":
         lines.append(f"    nulls={_literal(recipe.nulls)},")
     else:
@@ -43,6 +47,8 @@ def _keywords(values: Mapping[str, Any]) -> str:
 def _literal(value: object) -> str:
     if isinstance(value, tuple):  # Hosts.
         value = ",".join(map(str, value))
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     return f'float("{value}")' if isinstance(value, float) else repr(value)

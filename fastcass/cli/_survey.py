@@ -1,6 +1,7 @@
 """A small sample of a table, and the `Column` options under which its rows can be read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.values import value_decoder
 from fastcass._decode.arrays import array_format
+from fastcass._decode.encodings import entry_form
 from fastcass._decode.forms import form_of
 from fastcass._decode.projection import project
 from fastcass._decode.slabs import NumpySlabs
@@ -16,6 +18,7 @@ from fastcass._spec.columns import Column
 from fastcass._spec.schema import Schema
 from fastcass._spec.table import NullPolicy, TableSpec
 from fastcass._util.containers import Masked, Padded, Ragged
+from fastcass.cli._encodings import encoding_for
 from fastcass.errors import DataError
 
 _PLACES = 8  # Arcs to sample, so that a few wide partitions do not make up the whole sample.
@@ -83,22 +86,26 @@ def recipe_for(sample: Sequence[Seen], schema: Schema) -> Recipe:
     nulls: NullPolicy = "raise"
     unreadable = {}
     for seen in sample:
-        if (form := form_of(seen.spec, seen.default.dtype)) is None:
-            if reason := _decoding_error(seen):
-                unreadable[seen.name] = reason
-            else:
-                options[seen.name] = {}
+        if not seen.is_array and (reason := _decoding_error(seen)):
+            unreadable[seen.name] = reason
             continue
-        chosen = options[seen.name] = {}
-        varies = seen.default.ragged or seen.default.pad_to is not None
+        chosen = options[seen.name] = (
+            {} if seen.is_array else encoding_for(seen.spec.type, seen.values)
+        )
+        column = replace(seen.default, **chosen)
+        if (form := entry_form(column, seen.spec)) is None or "fill" in chosen:
+            continue
+        varies = column.ragged or column.pad_to is not None
         if form.shape is None and not varies and not _has_one_length(seen):
             varies = chosen["ragged"] = True
         if not seen.nulls or (varies and is_non_frozen(seen, schema)):
             continue
         if varies:
             chosen["fill"] = []
-        elif "float" in (seen.default.dtype or form.dtype):
+        elif "float" in (column.dtype or form.dtype):
             chosen["fill"] = float("nan")
+        elif "unknown" in chosen:
+            chosen["fill"] = chosen["unknown"]
         else:
             nulls = "mask"
     return Recipe(options, nulls, unreadable)
@@ -119,7 +126,9 @@ def batch_forms(
         return {}
     table = TableSpec(table_name, columns, nulls=recipe.nulls)
     projection = project(table, schema, lambda names: [by_name[name].spec for name in names])
-    arrays = array_format(projection, lambda name, _: next(iter(by_name[name].values), None))
+    arrays = array_format(
+        projection, lambda column, _: next(iter(by_name[column.spec.name].values), None)
+    )
     batch = NumpySlabs().empty_batch(arrays)
     return {name: _describe(value, by_name[name].spec) for name, value in batch.items()}
 

@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from fastcass._decode.base import Placement
-from fastcass._decode.forms import form_of, refusal
+from fastcass._decode.encodings import entry_form
+from fastcass._decode.forms import refusal
 from fastcass._decode.slabs import NumpySlabs
 from fastcass._loader import Loader
 from fastcass._spec.columns import Column
@@ -43,20 +44,22 @@ def signature_of_format(loader: Loader) -> Any:
     table = loader._runner.handle.open()
     for entry, (selected, *_) in table.projection.entries:
         column = selected.spec
-        is_objects = isinstance(entry, Column) and form_of(column, entry.dtype) is None
+        is_objects = isinstance(entry, Column) and entry_form(entry, column) is None
         if is_objects and column.type.kind not in _STRINGS:
             raise refusal(
                 column,
                 "no tensor can hold it. Leave it out of columns=, or turn it into numbers or text "
                 "with transform= or batch_transform=.",
             )
+    has_longest = any(getattr(e, "pad_to", 0) == "longest" for e, _ in table.projection.entries)
     empty, axis = TensorSlabs().empty_batch(table.format), _batch_axis(loader)
 
     def spec(value: Any, _: str) -> Any:
         if isinstance(value, list):
             return tf.TensorSpec(axis, tf.string)
-        if not isinstance(value, Ragged):
-            return tf.TensorSpec([*axis, *value.shape[1:]], as_array(value).dtype)
+        if not isinstance(value, Ragged):  # A size of 0 is that of pad_to="longest", which varies.
+            sizes = [None if size == 0 and has_longest else size for size in value.shape[1:]]
+            return tf.TensorSpec([*axis, *sizes], as_array(value).dtype)
         shape, dtype = [*axis, None, *value.values.shape[1:]], as_array(value.values).dtype
         return tf.RaggedTensorSpec(shape, dtype, 1) if axis else tf.TensorSpec(shape, dtype)
 

@@ -45,7 +45,7 @@ class Agreement:
         return int(store.get(key))
 
     def count_all(
-        self, shards: int, readers: Sequence[int], count: Callable[[int], int]
+        self, shards: int, epoch: int, readers: Sequence[int], count: Callable[[int], int]
     ) -> Mapping[int, int]:
         """Count each of `readers` that no other rank has begun, and then wait for the others.
 
@@ -55,7 +55,7 @@ class Agreement:
         deadline = time.monotonic() + store.timeout.total_seconds()
         while waiting := [reader for reader in readers if reader not in counts]:
             for reader in waiting:
-                key = f"{key_prefix()}/{self._topic}/{reader}of{shards}"
+                key = f"{key_prefix()}/{self._topic}/{epoch}/{reader}of{shards}"
                 if store.check([key]):
                     counts[reader] = int(store.get(key))
                 elif store.add(f"{key}/claimed", 1) == 1 or time.monotonic() > deadline:

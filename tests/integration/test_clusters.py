@@ -122,7 +122,7 @@ def check_ring_ends(db, monkeypatch):
     name, order = numbered(db, 10_000)
     loader = Loader(db.table(name, "id"), 1000)
     for slices in (1, 2, 3, 7, 1000):
-        monkeypatch.setattr(runs, "slice_count", lambda extent, shuffle, count=slices: count)
+        monkeypatch.setattr(runs, "slice_count", lambda *_, count=slices: count)
         assert flat(loader) == order
         assert loader.stats.pages >= slices
 

@@ -18,6 +18,7 @@ from accelerate.state import AcceleratorState
 
 import fastcass
 from tests.integration import test_ray
+from tests.support.events import READINGS, reading_rows
 from tests.support.example_model import Model
 from tests.support.isolated import run_python
 from tests.support.manual import ROOT
@@ -32,6 +33,7 @@ STARTS_A_SERVER = "fastcass.local._server.LocalCassandra"
 EXEMPT = {
     r".*\.close": "The examples call it through `with`.",
     r"fastcass\.local\.\w+\.(start|stop|connect)": "The example of `LocalCassandra` covers them.",
+    r"fastcass\.(Ragged|Padded)\.\w+": "The example of each class covers its rows.",
     r"fastcass\.errors\.\w+Error": "Each is caught as in the example of `Error`.",
     r"fastcass\.lightning\.Checkpointing\.on_\w+": "Only Lightning calls these hooks.",
 }
@@ -88,6 +90,8 @@ def shop(db):
     features = np.random.default_rng(0).random((600, 64)).tolist()
     rows = [(key, features[key], key % 10) for key in range(600)]
     db.insert("shop.samples", "id, features, label", rows)
+    db.session.execute(f"CREATE TABLE shop.readings ({READINGS})")
+    db.insert("shop.readings", "sensor, day, at, level", reading_rows(sensors=2, days=3))
     yield
     db.session.execute("DROP KEYSPACE shop")
 

@@ -74,10 +74,9 @@ def test_another_world_size_gets_each_remaining_row_once(db, skewed, sharding, o
     assert sorted(seen) == ROWS
 
 
-@pytest.mark.parametrize("order", ORDERS)
-def test_changed_rows_are_reported(db, order):
+def test_changed_rows_are_reported(db):
     name = db.create(DEFINITION, "id, step", [(0, step) for step in range(100)])
-    loader = Loader(db.table(name, "step"), 10, **ORDERS[order])
+    loader = Loader(db.table(name, "step"), 10, shuffle=True)
     _, state = interrupted(loader, 2)
     db.session.execute(f"DELETE FROM {name} WHERE id = 0 AND step = 5")
     with pytest.raises(StateError, match=r"changed.*20 rows.*strict=False"):

@@ -36,7 +36,7 @@ def number_type(dtype: str) -> Any:
 def numbers(part: Any, element: Any, *, nat_is_null: bool) -> Any:
     """Convert one entry of a batch to Arrow values of the type `element`, or lists of them."""
     part, valid = part if isinstance(part, Masked) else (part, None)
-    if valid is not None and valid.ndim == 2:  # A Stack, in which each number may be null.
+    if valid is not None and valid.ndim > 1:  # A Stack or a map: each number may be null.
         return _nested(_flat(part, element, valid.reshape(-1), nat_is_null), part.shape, None)
     values = part.values if isinstance(part, Ragged | Padded) else part
     if isinstance(part, Ragged):

@@ -23,8 +23,10 @@ from fastcass._decode.fields import Selected, plan_output, takes_shape_from_data
 from fastcass._decode.forms import UUIDS, refusal
 from fastcass._decode.outputs import ListOutput, Output, PairOutput, leaves
 from fastcass._decode.projection import Projection
+from fastcass._decode.samples import members_of
 from fastcass._native.decoder import CellError
-from fastcass._spec.columns import UNSET, Column, Stack
+from fastcass._spec.columns import UNSET, Column, Stack, WriteTime, is_coded
+from fastcass._spec.stages import Grouping, Sequences
 from fastcass._util.containers import Masked
 from fastcass.errors import ConfigError, DataError
 
@@ -44,14 +46,16 @@ class _Planned(NamedTuple):
 def arrow_format(projection: Projection, first_value: FirstValue) -> "ArrowFormat":
     planned = []
     for entry, columns in projection.entries:
+        if isinstance(entry, Column) and entry.pad_to == "longest":  # Batches share one schema.
+            entry = replace(entry, pad_to=None, pad_value=0, ragged=True)
         if isinstance(entry, Column) and takes_shape_from_data(entry, columns[0].spec):
             if entry.fill is UNSET or isinstance(entry.fill, tuple):
                 entry = replace(entry, ragged=True)
                 columns = [columns[0]._replace(empty_is_null=False)]
             else:  # One number fills a row only if all rows have one length.
-                columns = [columns[0]._replace(first_value=first_value(columns[0].spec.name, True))]
+                columns = [columns[0]._replace(first_value=first_value(columns[0], True))]
         planned.append(_plan_entry(entry, columns))
-    return ArrowFormat(_titles(projection), planned)
+    return ArrowFormat(_titles(projection), planned, projection.grouping)
 
 
 def _titles(projection: Projection) -> list[str]:
@@ -70,17 +74,25 @@ def _titles(projection: Projection) -> list[str]:
 class ArrowFormat(BatchFormat):
     """The `BatchFormat` that makes Arrow record batches. Their schema is the same for any rows."""
 
-    def __init__(self, titles: list[str], planned: list[_Planned]) -> None:
-        self._planned = planned
+    def __init__(
+        self, titles: list[str], planned: list[_Planned], grouping: Grouping | None
+    ) -> None:
+        self._planned, self._grouping = planned, grouping
         self._plain = ArrayFormat([entry.output for entry in planned], list, "mask")
         self._schema = pa.schema(
-            pa.field(title, empty.type, entry.nullable, {CQL_TYPE: str(entry.source.spec.type)})
+            pa.field(
+                title,
+                empty.type,
+                entry.nullable and not grouping,
+                {CQL_TYPE: str(entry.source.spec.type)},
+            )
             for title, entry, empty in zip(titles, planned, self._arrays([], 0), strict=True)
         )
 
     @property
     def row_bytes(self) -> int:
-        return self._plain.row_bytes
+        length = self._grouping.length if isinstance(self._grouping, Sequences) else 1
+        return self._plain.row_bytes * length
 
     def decode(self, spans: list[Span], rows: int | None, take: Take[Slab]) -> Decoded[Slab]:
         """Decode into Arrow's own memory. Users keep these batches, so a pool would not help."""
@@ -91,6 +103,17 @@ class ArrowFormat(BatchFormat):
         return self._plain.explain(error, columns)
 
     def _arrays(self, spans: list[Span], rows: int | None) -> list[Any]:
+        """Return each column. A sample of several rows is a list in each."""
+        if self._grouping is None:
+            return self._arrays_of_rows(spans, rows)
+        members, counts = members_of(spans)
+        columns = self._arrays_of_rows(members, int(counts.sum()))
+        if isinstance(self._grouping, Sequences):
+            length = self._grouping.length
+            return [arrays.fixed_lists(each, len(counts), length, None) for each in columns]
+        return [arrays.lists(each, np.append(0, np.cumsum(counts)), None) for each in columns]
+
+    def _arrays_of_rows(self, spans: list[Span], rows: int | None) -> list[Any]:
         parts = self._plain.decode(spans, rows, _allocate).batch(_view)
         wrapped = []
         for entry, part in zip(self._planned, parts, strict=True):
@@ -108,11 +131,13 @@ def _plan_entry(entry: Column | Stack, columns: Sequence[Selected]) -> _Planned:
         assert isinstance(entry, Column)
         return _plan_cells(column, output.fill)
     nullable = isinstance(output, PairOutput) and output.container is Masked
-    is_plain = isinstance(entry, Column) and entry.dtype is None
+    is_plain = isinstance(entry, Column) and not (entry.dtype or entry.cast or is_coded(entry))
     if is_plain and kind in UUIDS and leaves(output)[0].shape == (16,):  # type: ignore[union-attr]
         return _Planned(column, output, arrays.uuids, nullable)
     dtype = leaves(output)[0].dtype  # type: ignore[union-attr]
     element = TIMES[kind] if is_plain and kind in TIMES else arrays.number_type(dtype)
+    if isinstance(entry, WriteTime) and element is not None and pa.types.is_timestamp(element):
+        element = pa.timestamp(element.unit, "UTC")
     if element is None:
         raise refusal(column.spec, f"Arrow has no type for {dtype}. Give it dtype='int64'.")
     # NaT is NumPy's null. It counts as one only in a column with a dtype or a fill.
@@ -138,7 +163,9 @@ def _plan_cells(column: Selected, fill: Any) -> _Planned:
         return from_cells(spec.type, cells if cell is None else [each or cell for each in cells])
 
     # Even a key is null if it has no bytes.
-    return _Planned(column, ListOutput(column.index, _BLOB, None), convert, cell is None)
+    return _Planned(
+        column, ListOutput(column.index, _BLOB, None, column.path), convert, cell is None
+    )
 
 
 def _first_unfit(entry: _Planned, spans: list[Span], error: Exception) -> Exception:

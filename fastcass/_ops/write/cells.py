@@ -152,7 +152,7 @@ def _check_shape(shape: tuple[int, ...], lengths: Array | None, stored: Column) 
             fits, held = row == stored.shape, f"rows of the shape {stored.shape}"
         else:
             fits = row == (0,) or (bool(row) and row[1:] == stored.shape)
-            fits = fits and row[0] <= (stored.pad_to or row[0])
+            fits = fits and not (isinstance(stored.pad_to, int) and row[0] > stored.pad_to)
             held = f"{f'up to {stored.pad_to} ' * bool(stored.pad_to)}items of {stored.shape}"
         if not fits:
             raise UnfitError(

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from fastcass._cql.page import Page
 from fastcass._native.decoder import Rows, to_columns
-from fastcass._pipeline.stages import RowFilter, index_rows
+from fastcass._pipeline.stages.base import RowFilter
+from fastcass._sources.indexing import index_rows
 from fastcass._sources.packed import cells
 from fastcass._sources.packed.cells import ColumnData
 from fastcass._sources.packed.manifest import Manifest, Stripe

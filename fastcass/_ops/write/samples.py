@@ -23,14 +23,14 @@ from fastcass._ops.write.keys import GENERATED
 from fastcass._ops.write.series import chunks
 from fastcass._pipeline.counting import all_slices
 from fastcass._pipeline.opening import OpenTable
-from fastcass._pipeline.stages import RowFilter
+from fastcass._pipeline.stages.base import RowFilter
 from fastcass._sources.base import ScanOptions
 from fastcass._sources.packed.manifest import Manifest, PackedColumn
 from fastcass._sources.packed.source import PackedSource
-from fastcass._spec.columns import Column
+from fastcass._spec.columns import Column, takes_whole_values
 from fastcass._spec.recorded import Recorded, make_comment
 from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec
+from fastcass._spec.table import TableSpec, stages_of
 from fastcass._util.metrics import Meter
 from fastcass.errors import ConfigError
 
@@ -63,14 +63,19 @@ def samples_of_data(data: Any, stack: ExitStack) -> Samples:
 
 def samples_of_table(table: TableSpec, settings: Settings, stack: ExitStack) -> Samples:
     """The cells of the table's columns are copied as they are. Closing `stack` stops reading."""
+    if grouping := stages_of(table).grouping:
+        raise ConfigError(
+            f"A packed table holds single rows, so it cannot be written from {grouping!r}. For "
+            "a fast copy of those, give their loader a cache=."
+        )
     opened = stack.enter_context(closing(undecoded(table, settings))).open()
     schema, columns, recorded = opened.projection.schema, {}, dict[str, Recorded]()
     for entry, selected in opened.projection.entries:
         for column in selected:
-            name = column.spec.name
-            declared_type = schema.types[name]
-            columns[name] = PackedColumn(name, column.spec.type, declared_type, column.can_be_null)
-            if isinstance(entry, Column) and entry.dtype:
+            name, cql_type = (column.whole or column.spec)[:2]
+            declared_type = schema.declared_type(name)
+            columns[name] = PackedColumn(name, cql_type, declared_type, column.can_be_null)
+            if isinstance(entry, Column) and entry.dtype and takes_whole_values(entry):
                 recorded.setdefault(name, Recorded(declared_type, entry))
     manifest = Manifest(tuple(columns.values()), make_comment(recorded), _is_clustered(opened))
     pages = opened.pages.pages(all_slices(opened), ScanOptions(opened.row_filter.names, Meter()))

@@ -7,4 +7,4 @@ Whatever a release has written must open in every later one: change the form, or
 key, only together with `FORMAT`, a migration and a new stored sample in the tests.
 """
 
-FORMAT = 1
+FORMAT = 2

@@ -25,6 +25,8 @@ class Cache:
         self.folder = Path(folder)
         self.max_bytes = settings.cache_max_bytes
         self._entry = CacheEntry.of(self.folder, key.secret)
+        if key.secret_1 and (older := CacheEntry.of(self.folder, key.secret_1, 1)).exists():
+            self._entry = older  # It serves until it is refreshed or cleared.
         self._about = key.about
         self._max_age = settings.cache_max_age
 

@@ -48,13 +48,17 @@ class Manifest(NamedTuple):
 class CacheEntry:
     """The directory for one key."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, version: int = FORMAT) -> None:
         self.path = path
+        self._version = version  # The formats differ in their keys, and so in their directories.
 
     @classmethod
-    def of(cls, folder: Path, key: object) -> "CacheEntry":
+    def of(cls, folder: Path, key: object, version: int = FORMAT) -> "CacheEntry":
         digest = xxhash.xxh3_128_hexdigest(json.dumps(key, sort_keys=True).encode())
-        return cls(folder / f"fastcass-{digest}-{os.getuid()}")
+        return cls(folder / f"fastcass-{digest}-{os.getuid()}", version)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path / _MANIFEST)  # noqa: PTH110  This one never raises.
 
     def read(self) -> Manifest | None:
         """Return the manifest, or None if there is none. Raises `DamagedError`."""
@@ -71,7 +75,7 @@ class CacheEntry:
             is_whole = False
         if not is_whole:
             raise DamagedError("its description cannot be read")
-        if version != FORMAT:
+        if version not in range(1, FORMAT + 1):
             raise ConfigError(
                 f"The cache in {self.path} has format {version}, and this release reads up to "
                 f"{FORMAT}. Upgrade fastcass, or give cache= another folder."
@@ -94,8 +98,8 @@ class CacheEntry:
             "about": manifest.about,
             "findings": manifest.profile,
         }
-        stored = {"fastcass_cache_format": FORMAT, "copy": content}
-        stored["checksum"] = _checksum(FORMAT, content)
+        stored = {"fastcass_cache_format": self._version, "copy": content}
+        stored["checksum"] = _checksum(self._version, content)
         with closing(AtomicFile(self.path / _MANIFEST)) as file:
             file.write(json.dumps(stored, indent=1).encode())
             file.commit()

@@ -28,6 +28,7 @@ class Generation:
     def __init__(self, directory: Path, manifest: Manifest) -> None:
         self.directory = directory
         self.manifest = manifest
+        self.columns: tuple[str, ...] = tuple(manifest.about["columns"])  # In their stored order.
         self._prefix = f"{directory}/"
         self._verified: dict[str, Signature] = {}
         self._kept: dict[str, list[Page]] = {}

@@ -8,9 +8,9 @@ import xxhash
 
 from fastcass._cql.page import Page
 from fastcass._native.mapping import Mapping
-from fastcass._sources.cache import FORMAT
 from fastcass._util.atomic import AtomicFile
 
+_VERSION = 1  # Of a piece. Formats 1 and 2 of the cache have the same pieces.
 _MAGIC = b"FASTCASS"
 _PAGE = struct.Struct("<II")  # Its rows and its bytes.
 _FOOTER = struct.Struct("<I8sI")  # The number of pages, the magic and the format.
@@ -38,7 +38,7 @@ class PieceFile:
             self._pages.append(_PAGE.pack(page.row_count, len(page.data)))
 
     def commit(self) -> None:
-        self._write(b"".join([*self._pages, _FOOTER.pack(len(self._pages), _MAGIC, FORMAT)]))
+        self._write(b"".join([*self._pages, _FOOTER.pack(len(self._pages), _MAGIC, _VERSION)]))
         self.file.write(self._checksum.digest())
         self.file.commit()
 
@@ -62,7 +62,7 @@ def read_piece(
         whole = memoryview(Mapping(file.fileno(), status.st_size))
     body = whole[:-_CHECKSUM_BYTES]
     count, magic, version = _FOOTER.unpack(body[-_FOOTER.size :])
-    if (magic, version) != (_MAGIC, FORMAT):
+    if (magic, version) != (_MAGIC, _VERSION):
         raise DamagedError("it does not end as a piece does")
     if signature(status) != verified:
         checksum = _new_checksum(path)

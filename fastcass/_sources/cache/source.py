@@ -9,12 +9,14 @@ from itertools import chain, islice, repeat, tee
 from typing import NamedTuple
 
 from fastcass._cql.page import EMPTY_PAGE, Origin, Page
+from fastcass._native.decoder import reordered_rows
 from fastcass._plan.epoch import Slice
 from fastcass._plan.ring import TokenRange
-from fastcass._sources.base import Check, Names, PageSource, ScanOptions, Slices
+from fastcass._sources.base import Check, Names, ScanOptions, Slices, Wrapper
 from fastcass._sources.cache.cache import Cache
 from fastcass._sources.cache.generation import Generation
 from fastcass._sources.cache.writer import PieceWriter
+from fastcass._sources.indexing import rows_of
 from fastcass._sources.profile import TableProfile
 from fastcass._util.lifetime import CLOSED, Lifetime
 from fastcass.errors import ClusterError, StoppedError
@@ -45,10 +47,9 @@ class _Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CachedSource:
+class CachedSource(Wrapper):
     """A `PageSource` that caches `inner`. It serves only the columns in its cache's key."""
 
-    inner: PageSource
     cache: Cache
     generation: Generation | None  # None if there was no room for one. The next epoch tries again.
     lifetime: Lifetime
@@ -59,8 +60,12 @@ class CachedSource:
         if options.meter.cache_age is None:
             options.meter.cache_age = self.generation.manifest.age
         # Pieces are written whole and one after another, whatever the loader would accept.
-        in_order = options._replace(in_order=True, first_page_rows=sys.maxsize)
-        return self._pages(self.generation, slices, in_order)
+        stored = self.generation.columns
+        in_order = options._replace(names=stored, in_order=True, first_page_rows=sys.maxsize)
+        pages = self._pages(self.generation, slices, in_order)
+        if stored == options.names:
+            return pages
+        return _reordered(pages, [stored.index(name) for name in options.names])
 
     def pages_of_pieces(
         self, slices: Slices, options: ScanOptions
@@ -80,9 +85,6 @@ class CachedSource:
         """Return whether all rows of `slices` are stored."""
         stored = self.generation.names() if self.generation else frozenset()
         return all(piece.name in stored for piece in _pieces_of(slices()))
-
-    def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
-        return self.inner.find_key(tokens, name, cell)
 
     def start_check(self, names: Names, profile: TableProfile, *, probe: bool) -> Check | None:
         """Check only that it is the same table. The cached rows keep their stored profile."""
@@ -148,6 +150,14 @@ class CachedSource:
             writer.close()
             if writer.failure and not isinstance(writer.failure, FileNotFoundError):  # Refreshed.
                 self.cache.warn_of_no_room(writer.failure)
+
+
+def _reordered(pages: Generator[Page, None, None], order: list[int]) -> Generator[Page, None, None]:
+    """The loader that began the entry has chosen the order in which it stores its columns."""
+    with closing(pages):
+        for page in pages:
+            data = reordered_rows(rows_of(page), order) if page.row_count else b""
+            yield page._replace(data=memoryview(data))
 
 
 def _pieces_of(slices: Iterable[Slice]) -> Iterator[_Piece]:

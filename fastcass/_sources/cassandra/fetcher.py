@@ -40,7 +40,8 @@ class KeyFetcher:
         *fixed, last = map(quote, self._client.schema.primary_key)
         conditions = [*(f"{name} = ?" for name in fixed), f"{last} IN ?"]
         # With a limit that fits the page, the server reads all keys at once and does not page.
-        text = select(self._client.table, map(quote, names), conditions) + " LIMIT ?"
+        selectors = map(self._client.schema.selector, names)
+        text = select(self._client.table, selectors, conditions) + " LIMIT ?"
         statement = await self._client.prepare(text)
         groups = self._groups(keys)
         tasks = [asyncio.ensure_future(self._fetch(statement, *group)) for group in groups]
@@ -49,6 +50,25 @@ class KeyFetcher:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def fetch_head(
+        self, statement: Statement, partition: RowKey, params: tuple[bytes, ...], count: int
+    ) -> list[Found]:
+        """Return up to `count` rows of a statement that takes a key, `params` and a limit."""
+        token, found = self._token(partition), list[Found]()
+        values, replicas = (
+            (*partition, *params, wire.int32(count)),
+            self._client.topology.replicas_of(token),
+        )
+        query = Query(statement, values, TokenRange(token - 1, token), replicas)
+
+        def missing() -> int:
+            return count - sum(page.row_count for _, page in found)
+
+        async with self._slots:
+            async for page in self._client.pages([query], missing, self._pace):
+                found.append((partition, page))
+        return found
 
     def _groups(self, keys: Sequence[RowKey]) -> Iterator[tuple[list[RowKey], frozenset[Host]]]:
         """Keys that one query can ask for, and the nodes that hold all of them."""

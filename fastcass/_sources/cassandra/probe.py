@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from fastcass._cql.page import Row
-from fastcass._cql.statements import quote, token_of
+from fastcass._cql.statements import token_of
 from fastcass._plan.ring import Arc
 from fastcass._plan.sizing import Density
 from fastcass._sources.cassandra.client import Client, Query
@@ -61,7 +61,7 @@ async def _probe(client: Client, columns: Iterable[str]) -> Density:
     partitioner = client.topology.partitioner
     ring = Arc((partitioner.ring,))
 
-    statement = await client.prepare_scan(map(quote, columns))
+    statement = await client.prepare_scan(map(client.schema.selector, columns))
     sized = await client.first_rows(
         client.queries(statement, (), ring.growing_ranges()), _SIZED_ROWS
     )

@@ -18,7 +18,8 @@ from fastcass._sources.cassandra.client import Client, Query
 from fastcass._sources.cassandra.key_list import KeyList, fixes_partition_key, list_keys
 from fastcass._sources.cassandra.node import Statement
 from fastcass._spec.columns import match_name
-from fastcass._spec.table import TableSpec
+from fastcass._spec.stages import Partitions
+from fastcass._spec.table import TableSpec, stages_of
 from fastcass.errors import ConfigError
 
 # The statements for some columns, by whether they put a lower and an upper bound on the sharding's
@@ -68,6 +69,32 @@ class QueryBuilder:
             statements[False, True] = await self._prepare(names, upper)
             statements[True, True] = await self._prepare(names, lower, upper)
         return statements
+
+    async def prepare_head(self, names: Sequence[str]) -> Statement | None:
+        """Prepare the query of `TableSource.start_head`. None if `where` stands in its way."""
+        schema, table = self.client.schema, self.table
+        conditions = [f"{quote(name)} = ?" for name in schema.partition_key]
+        order = "".join(f" ORDER BY {quote(name)} ASC" for name in schema.clustering_key[:1])
+        text = select(
+            self.client.table,
+            map(schema.selector, names),
+            [*conditions, *filter(None, [table.where])],
+            suffix=f"{order} LIMIT ?",
+            allow_filtering=table.allow_filtering,
+        )
+        try:
+            return await self.client.prepare(text)
+        except ConfigError:
+            return None
+
+    @property
+    def partition_limit(self) -> int | None:
+        """The `last=` of `partitions`, where those are the first rows that the server sends."""
+        schema, stages = self.client.schema, stages_of(self.table)
+        drops_rows = stages.on_rows or self.table.nulls == "skip"
+        if not isinstance(stages.grouping, Partitions) or drops_rows:
+            return None
+        return stages.grouping.last if schema.clustering_key == schema.descending != () else None
 
     def within(self, statements: Statements, region: Region) -> Iterator[Query]:
         """Yield the queries for the rows of `region`."""
@@ -122,12 +149,13 @@ class QueryBuilder:
         self, names: Sequence[str], conditions: list[str], *bounds: str
     ) -> Statement:
         """Prepare a SELECT, and turn a refusal into advice."""
-        table, client = self.table, self.client
+        table, client, limit = self.table, self.client, self.partition_limit
         filtering = table.allow_filtering or bool(bounds)
         text = select(
             client.table,
-            map(quote, names),
+            map(client.schema.selector, names),
             [*conditions, *bounds],
+            suffix=f" PER PARTITION LIMIT {limit}" if limit else "",
             allow_filtering=filtering,
             bypass_cache=client.topology.is_scylla,  # A scan would evict other clients' rows.
         )
@@ -162,6 +190,11 @@ class QueryBuilder:
             raise ConfigError(
                 f"{column!r} is not in the primary key of {table}, so it can be null, and such "
                 f"rows would be in no shard. Shard by one of: {', '.join(schema.primary_key)}."
+            )
+        if column in schema.clustering_key and (grouping := stages_of(self.table).grouping):
+            raise ConfigError(
+                f"Sharding by {column!r} cuts partitions apart, and {grouping!r} needs them whole. "
+                "Shard by hash, or by a column of the partition key."
             )
         # The server wants ALLOW FILTERING for the first clustering column too, but reads only the
         # rows of each partition that are asked for.

@@ -23,6 +23,7 @@ from fastcass._sources.cassandra.engine import Engine
 from fastcass._sources.cassandra.estimate import Estimator
 from fastcass._sources.cassandra.fetcher import KeyFetcher
 from fastcass._sources.cassandra.key_order import row_order
+from fastcass._sources.cassandra.node import Statement
 from fastcass._sources.cassandra.pacing import Pace
 from fastcass._sources.cassandra.probe import probe, probe_keys
 from fastcass._sources.cassandra.queries import UNBOUNDED, QueryBuilder, Statements
@@ -49,6 +50,7 @@ def open_plain(
         arc=reduce(lambda arc, split: split.of(arc), table._splits, whole.ring),
         params=builder.params,
         bounds=builder.bounds,
+        partition_limit=builder.partition_limit,
     )
     return CassandraSource(info, engine, client, builder, lifetime)
 
@@ -71,6 +73,7 @@ class CassandraSource:
         self._builder = builder
         self._lifetime = lifetime
         self._statements: dict[Names, Statements] = {}
+        self._head_statements: dict[Names, Statement | None] = {}
         self._fetcher = KeyFetcher(client, self.pace)
 
     def describe(self, names: Names) -> base.Description:
@@ -113,6 +116,15 @@ class CassandraSource:
 
     def start_lookup(self, names: Names, keys: Sequence[base.RowKey]) -> base.Lookup:
         found = self.engine.submit(self._fetcher.fetch(names, keys))
+        return base.Lookup(partial(self.engine.wait, found), found.cancel)
+
+    def start_head(self, names: Names, partition: base.RowKey, count: int) -> base.Lookup | None:
+        if names not in self._head_statements:
+            self._head_statements[names] = self.engine.run(self._builder.prepare_head(names))
+        if (statement := self._head_statements[names]) is None:
+            return None
+        fetching = self._fetcher.fetch_head(statement, partition, self._builder.params, count)
+        found = self.engine.submit(fetching)
         return base.Lookup(partial(self.engine.wait, found), found.cancel)
 
     def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:

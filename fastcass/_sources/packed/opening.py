@@ -63,8 +63,8 @@ def _refuse_what_needs_rows(table: TableSpec, sharding: Sharding) -> None:
     reason = f"{table.name} is packed, so the server cannot see the values of its samples"
     if table.where or table.params:
         raise ConfigError(
-            f"{reason}, and where= cannot choose among them. Give where= to the table that it was "
-            "copied from, and write a packed copy of that."
+            f"{reason}, and where= cannot choose among them. Use table.filter(), or give where= to "
+            "the table that it was copied from, and write a packed copy of that."
         )
     if sharding:
         raise ConfigError(

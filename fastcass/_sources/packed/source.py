@@ -24,7 +24,7 @@ from fastcass._sources.packed.packs import Unpacker
 from fastcass._sources.packed.store import PackRequest, PackStore
 from fastcass._sources.profile import TableProfile
 from fastcass._util.metrics import Meter
-from fastcass.errors import Error
+from fastcass.errors import ConfigError, Error
 
 _ORDINAL_BYTES = 4 + 8
 _SAMPLED_PACKS = 8
@@ -52,6 +52,11 @@ class PackedSource:
         self._columns = {column.name: column for column in manifest.columns}
 
     def describe(self, names: Names) -> base.Description:
+        if timed := next(filter(None, map(self.info.schema.timed_column, names)), None):
+            raise ConfigError(
+                f"{self.info.name} is packed, so its samples have no write times. List "
+                f"WriteTime({timed!r}) in the table that the copy is written from."
+            )
         types = {name: column.type for name, column in self._columns.items()}
         specs = tuple(ColumnSpec(name, types.get(name, CqlType("bigint"))) for name in names)
         return base.Description(specs, b"packed")  # Its types cannot change while it keeps its id.
@@ -89,6 +94,9 @@ class PackedSource:
             unpacker = self._unpacker(names)
             self._kept[names] = KeptPacks(self._layout, self._store, unpacker, self._kept_bytes)
         return base.Lookup(partial(self._kept[names].find, keys), cancel=bool)
+
+    def start_head(self, names: Names, partition: base.RowKey, count: int) -> None:
+        return None
 
     def find_key(self, tokens: TokenRange, name: str, cell: bytes | None) -> str | None:
         names = (*self.info.schema.primary_key, name)

@@ -202,10 +202,12 @@ def test_mistakes(ids, tmp_path):
         Loader(ids, 100).refresh_cache()
 
 
-def test_the_stored_sample_of_format_1_is_read_without_a_row_query(tmp_path):
-    (sample,) = (Path(__file__).parents[2] / "samples/cache-1").iterdir()
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_stored_sample_of_each_format_is_read_without_a_row_query(tmp_path, version):
+    """That of format 2 was filled with its columns in the other order."""
+    (sample,) = (Path(__file__).parents[2] / f"samples/cache-{version}").iterdir()
     shutil.copytree(sample, tmp_path / f"{sample.name}-{os.getuid()}")
-    assert json.loads((sample / "copy.json").read_text())["fastcass_cache_format"] == 1
+    assert json.loads((sample / "copy.json").read_text())["fastcass_cache_format"] == version
     empty = ScriptedTable.counting(0)
     empty.id = SAMPLE_ID
     with ScriptedNode(empty) as node:

@@ -153,7 +153,7 @@ def test_a_damaged_description_begins_a_new_filling(ids, tmp_path, text):
 def test_a_newer_format_is_refused_and_left_alone(ids, tmp_path):
     list(loader_on(ids, tmp_path))
     (manifest,) = tmp_path.rglob("copy.json")
-    newer = {"fastcass_cache_format": 2, "copy": {}, "checksum": entry._checksum(2, {})}
+    newer = {"fastcass_cache_format": 3, "copy": {}, "checksum": entry._checksum(3, {})}
     manifest.write_text(json.dumps(newer))
     with pytest.raises(ConfigError, match="Upgrade fastcass"):
         list(loader_on(ids, tmp_path))

@@ -7,7 +7,7 @@ from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.types import CqlType
 from fastcass._plan.sizing import Density
 from fastcass.cli._advice import advise
-from fastcass.cli._survey import Seen
+from fastcass.cli._survey import Recipe, Seen
 
 FLOAT = CqlType("float")
 SCALARS = [Seen(ColumnSpec(f"f{i}", FLOAT), Column(f"f{i}"), [bytes(4)]) for i in range(16)]
@@ -29,7 +29,9 @@ LIST = [Seen(ColumnSpec("x", CqlType("list", (FLOAT,))), Column("x"), [(128).to_
 def test_only_a_slow_layout_gets_advice(sample, density, hint):
     schema = SimpleNamespace(primary_key=("id",), implicit=(), types={"x": "frozen<list<float>>"})
     rows = density.partitions * density.rows_per_partition
-    advice = advise(sample, schema, density, Estimate(rows, rows * density.row_bytes))
+    advice = advise(
+        sample, Recipe({}, "raise", {}), schema, density, Estimate(rows, rows * density.row_bytes)
+    )
     assert [hint in each for each in advice if "packed" not in each] == ([True] if hint else [])
 
 
@@ -44,5 +46,11 @@ def test_only_a_slow_layout_gets_advice(sample, density, hint):
 )
 def test_packing_is_suggested_where_it_would_pay(rows, row_bytes, implicit, pays):
     schema = SimpleNamespace(primary_key=("id",), implicit=implicit)
-    advice = advise([], schema, Density(1000, 1000, row_bytes), Estimate(rows, rows * row_bytes))
+    advice = advise(
+        [],
+        Recipe({}, "raise", {}),
+        schema,
+        Density(1000, 1000, row_bytes),
+        Estimate(rows, rows * row_bytes),
+    )
     assert any("packed=True" in each for each in advice) == pays

@@ -88,11 +88,9 @@ def test_server_status_as_json(tmp_path):
 
 @pytest.fixture
 def copies(tmp_path, monkeypatch):
-    def make(table, **patches):
-        copy = CacheEntry.of(tmp_path, table)
-        with monkeypatch.context() as patch, copy.locked():
-            for name, value in patches.items():
-                patch.setattr(entry, name, value)
+    def make(table, version=entry.FORMAT):
+        copy = CacheEntry.of(tmp_path, table, version)
+        with copy.locked():
             copy.begin_generation({"table": table, "columns": ["x", "y"], "where": None}, {})
         return copy
 
@@ -101,7 +99,7 @@ def copies(tmp_path, monkeypatch):
         now = entry.time.time()
         patch.setattr(entry.time, "time", lambda: now - 2 * 86400)
         (make("ks.old").path / "notes.txt").write_text("mine")
-    make("ks.newer", FORMAT=2)
+    make("ks.newer", 3)
     (make("ks.damaged").path / "copy.json").write_text("{")
     return tmp_path
 

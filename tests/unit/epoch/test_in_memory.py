@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fastcass import Loader
 from fastcass._pipeline import opening
+from fastcass._pipeline.stages.planning import RowStages
 from tests.support.encoding import int32
 from tests.support.epochs import flat, interrupted, listed, resumed
 from tests.support.memory import in_memory
@@ -102,19 +103,20 @@ class EvenIds:
 
     columns = ("id",)
 
-    def apply(self, rows, names):
+    def apply(self, rows, names, epoch):
         ids = rows.values(0, len(rows), names.index("id"), False)
         rows.select([row for row, key in enumerate(ids) if key[-1] % 2 == 0])
 
-    def fingerprint(self, names):
+    def fingerprint(self, kept, names):
         return b"even"
 
 
 def test_loaders_counts_and_arrow_obey_a_new_row_stage(monkeypatch):
-    monkeypatch.setattr(opening, "row_stages", lambda table, projection: [EvenIds()])
+    monkeypatch.setattr(opening, "row_stages", lambda table, context: RowStages([EvenIds()], []))
     rows = [[int32(i), int32(-i)] for i in range(1000)]
     kept = list(range(0, -1000, -2))
     with in_memory(ScriptedTable({"id": "int", "value": "int"}, rows), "value") as table:
+        table = table.filter(bool, "id")  # It selects the column, and is replaced by the new stage.
         batches, state = interrupted(Loader(table, 50, shuffle=True), 3)
         batches += listed(resumed(Loader(table, 50, shuffle=True), state))
         assert set(map(len, batches)) == {50}

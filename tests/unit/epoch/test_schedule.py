@@ -4,6 +4,7 @@ import copy
 import os
 import pickle
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -59,7 +60,7 @@ def test_threads_that_begin_at_once_get_different_epochs(monkeypatch):
         return make(epoch)
 
     monkeypatch.setattr(progress, "Meter", slow_meter)
-    begun = on_threads(progress.EpochCounter().begin, [Shard()] * 4)
+    begun = on_threads(partial(progress.EpochCounter().begin, shards=()), [Shard()] * 4)
     assert sorted(each.epoch for each in begun) == [0, 1, 2, 3]
 
 
@@ -69,7 +70,7 @@ def test_a_copy_or_a_fork_does_not_inherit_a_lock_that_another_thread_holds():
     copies = [copy.deepcopy(schedule), pickle.loads(pickle.dumps(schedule))]
     lock = schedule._lock.current
     assert on_threads(lock.acquire, [True]) == [True]
-    assert [each.begin(Shard()).epoch for each in copies] == [0, 0]
+    assert [each.begin(Shard(), ()).epoch for each in copies] == [0, 0]
     if not (child := os.fork()):
         own = schedule._lock.current
         os._exit(0 if own is not lock and own.acquire(timeout=5) else 1)

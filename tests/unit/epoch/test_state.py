@@ -7,6 +7,7 @@ import pytest
 
 import fastcass
 from fastcass import Loader
+from fastcass._sources import cluster
 from fastcass.errors import ClusterError, StateError
 from fastcass.torch import CassandraIterableDataset, DataLoader
 from tests.support.encoding import int32
@@ -221,11 +222,16 @@ def test_spacing_in_where_matters_only_inside_quotes(ids):
     assert saved(resumed(loader("payload = 'a  b'"), first))["epoch"] == 3
 
 
-def test_another_partitioner_refuses_a_state_and_does_not_use_the_cache(node, ids, tmp_path):
+def test_another_partitioner_refuses_a_state_and_does_not_use_the_cache(ids, tmp_path, monkeypatch):
     with Loader(ids, 100, cache=tmp_path) as loader:
         list(loader)
         _, state = interrupted(loader, 3)
-    node.partitioner = "org.apache.cassandra.dht.RandomPartitioner"
+    open_plain = cluster.open_plain
+
+    def renamed(table, sharding, info, *others):
+        return open_plain(table, sharding, info._replace(partitioner="RandomPartitioner"), *others)
+
+    monkeypatch.setattr(cluster, "open_plain", renamed)
     with pytest.raises(StateError, match=r"came from .*Murmur3.*now come from .*Random"):
         list(resumed(Loader(ids, 100), state))
     with Loader(ids, 100, cache=tmp_path) as loader:
