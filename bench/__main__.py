@@ -14,6 +14,7 @@ from bench.harness.timing import BenchError
 from bench.harness.workloads import WORKLOADS
 from bench.modes import (
     adapters,
+    application,
     beside,
     cached,
     decoder,
@@ -42,6 +43,7 @@ MODES: dict[str, Callable[[Options], report.Section]] = {
     "cached": cached.run,
     "packed": packed.run,
     "orders": orders.run,
+    "application": application.run,
     "steps": steps.run,
     "lookups": lookups.run,
     "indexed": indexed.run,
@@ -166,7 +168,7 @@ def _check_cluster(modes: tuple[str, ...], hosts: str | None, keyspace: str | No
 
 def _set_up(options: Options) -> None:
     ready, _ = catalogue.install()
-    with loaded_site(options, options.workloads()):
+    with loaded_site(options, options.workloads(WORKLOADS)):
         _log.info("The tables are ready, and these peers: %s", "; ".join(ready))
 
 

@@ -16,6 +16,7 @@ from fastcass._cql.types import CqlType
 from fastcass._decode.arrays import ArrayFormat
 from fastcass._decode.base import Placement
 from fastcass._decode.fields import Selected, plan_output
+from fastcass._native import decoder
 from fastcass._native.decoder import NUMBERS, CellError, Rows
 from fastcass._spec.columns import UNSET
 from fastcass.errors import Error
@@ -23,9 +24,12 @@ from tests.support.encoding import cell, collection
 
 _WIDTHS = {"boolean": 1, "tinyint": 1, "smallint": 2, "int": 4, "bigint": 8, "float": 4}
 _WIDTHS |= {"double": 8, "date": 4, "time": 8, "timestamp": 8, "uuid": 16, "varint": 3}
-_FORMS = ["scalar", "stack", "list", "vector", "blob", "text"]
+_WIDTHS |= {"decimal": 7, "text": 2}
+_FORMS = ["scalar", "stack", "list", "vector", "blob", "text", "map"]
+_CODINGS = [{}] * 4 + [{"hash_buckets": 7}, {"categories": ["\0\0", "", "a word of many bytes"]}]
 _DTYPES = [None] * 10 + [*NUMBERS, ">i2", ">f4", ">f8"]
 _EXTENTS = [{}, {}, {"ragged": True}, {"pad_to": 5, "pad_value": 1}, {"pad_to": 40}]
+_EXTENTS += [{"pad_to": "longest", "pad_value": 1}]
 
 
 class _Case:
@@ -55,11 +59,22 @@ class _Case:
             "scalar": element,
             "list": CqlType("list", (element,)),
             "vector": CqlType("vector", (element,), length),
+            "map": CqlType("map", (CqlType("tinyint"), element)),
         }.get(form, CqlType(form))
         if form in ("list", "blob"):
             extent = self._pick(_EXTENTS)
             options |= extent | {"shape": self._pick([None, 2] if extent else [length, None])}
-        return plan_output(Column("c", **options), [self._select(cql_type, length)], nulls)
+        if form in ("list", "blob", "vector"):
+            options["truncate"] = self._pick([None, None, None, 1, 9])
+        if form == "map":
+            options["keys"] = list(range(length))[:: self._pick([1, -1, 3])]
+        options |= {"cast": self._pick(_DTYPES)} if form == "blob" else self._pick(_CODINGS)
+        column = self._select(cql_type, length)
+        if self._pick(range(5)) == 0:  # It is the second member of a tuple.
+            self.specs.append(ColumnSpec("c", CqlType("tuple", (element, cql_type))))
+            self.lengths.append(length)
+            column = Selected(len(self.specs) - 1, column.spec, path=(1,))
+        return plan_output(Column("c", **options), [column], nulls)
 
     def _select(self, cql_type, length):
         if self._pick(range(4)) or not self.specs or self.specs[-1].type != cql_type:
@@ -72,7 +87,7 @@ class _Case:
 def seeds():
     """Well-formed pages, which mutation alone would take long to find."""
     random = Random(0)
-    for _ in range(1500):
+    for _ in range(4000):
         header = bytes([random.randrange(3), random.choice([1, 2, 34])]) + random.randbytes(120)
         with suppress(Error):
             case = _Case(header)
@@ -82,12 +97,18 @@ def seeds():
 
 
 def _valid_cell(spec, length):
-    kind = (spec.type.members or [spec.type])[0].kind
+    if spec.type.kind == "tuple":
+        return cell(None) + cell(_valid_cell(spec._replace(type=spec.type.members[1]), length))
+    kind = (spec.type.members or [spec.type])[-1].kind
     if kind not in _WIDTHS:
         return bytes(length)
     number = bytes(_WIDTHS[kind])
     if spec.type.kind == "list":
         return collection([number] * length)
+    if spec.type.kind == "map":
+        return collection(
+            [part for key in range(length) for part in (bytes([key]), number)], length
+        )
     if spec.type.kind == "vector":
         return (number if spec.type.fixed_width else bytes([len(number)]) + number) * length
     return number
@@ -104,6 +125,7 @@ def run(data: bytes) -> None:
         return
     if case.skips_nulls:
         rows.drop_nulls(list(case.layout.refuses_nulls.items()))
+    _group(rows, case.cut % 5 + 1)
     rows.shuffle(case.cut)
     cut = min(case.cut, len(rows))
     spans = [(rows, 0, cut), (rows, cut, len(rows))]
@@ -113,6 +135,23 @@ def run(data: bytes) -> None:
         fault = case.layout.explain(error, case.specs)
         assert fault.origin == "origin"
         assert isinstance(fault.error("a row"), Error)
+
+
+def _group(rows, length):
+    """Make sequences of the rows, and find each one's members again."""
+    decoder.key_hashes(rows, range(rows.columns), 0)
+    decoder.change_flags(rows, rows.columns)
+    data = decoder.joined_rows(rows)
+    assert len(decoder.reordered_rows(rows, range(rows.columns)[::-1])) == len(data)
+    starts = np.arange(len(rows) - length + 1)
+    if len(starts):
+        written, copies, count, _ = decoder.write_samples(rows, starts, starts + length, 1, 0, 0)
+        samples, members = Rows(2), Rows(rows.columns)
+        samples.extend(memoryview(written), len(starts), sys.maxsize, None)
+        members.extend(memoryview(copies), count, sys.maxsize, None)
+        links = decoder.Links(members, np.int64([0]), np.int64([0]))
+        found, _ = links.expand(samples, len(starts) - 1, len(starts))
+        assert data.endswith(decoder.joined_rows(found))
 
 
 def _decode_twice(layout, spans, row_count):

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import struct
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -77,8 +76,7 @@ def comment(session: Session, workload: Workload) -> str | None:
 
 
 def create_table(workload: Workload) -> str:
-    columns = [f"{name} int" for name in workload.key]
-    columns += [f"{field.name} {field.cql_type}" for field in workload.fields]
+    columns = [f"{name} {cql_type}" for name, cql_type in workload.stored_columns.items()]
     return (
         f"CREATE TABLE {workload.table_name} "
         f"({', '.join(columns)}, PRIMARY KEY ({', '.join(workload.key)}))"
@@ -97,7 +95,7 @@ def _create(session: Session, workload: Workload) -> None:
 def fill(session: Session, workload: Workload, batched: bool = True) -> None:
     # The server warns of every batch that spans partitions. With one node they do no harm.
     logging.getLogger("cassandra.protocol").setLevel(logging.ERROR)
-    names = [*workload.key, *(field.name for field in workload.fields)]
+    names = list(workload.stored_columns)
     insert = session.prepare(
         f"INSERT INTO {workload.table_name} ({', '.join(names)}) "
         f"VALUES ({', '.join('?' * len(names))})"
@@ -115,13 +113,14 @@ def _statements(
     insert: PreparedStatement, workload: Workload, batched: bool
 ) -> Iterator[Statement]:
     random = np.random.default_rng(SEED)
-    size = max(1, _BATCH_BYTES // (workload.row_bytes + _CELL_OVERHEAD * len(workload.fields)))
+    cell_count = sum(field.length if field.is_encoded else 1 for field in workload.fields)
+    size = max(1, _BATCH_BYTES // (workload.row_bytes + 2 * _CELL_OVERHEAD * cell_count))
     for first in range(0, workload.rows, size):
         batch = BatchStatement(BatchType.UNLOGGED)
         rows = workload.random_rows(min(size, workload.rows - first), random)
         for row, cells in enumerate(rows, first):
             bound = BoundStatement(insert)  # Not bind(), which would serialise the cells again.
-            bound.values = [*(struct.pack(">i", part) for part in workload.key_of(row)), *cells]
+            bound.values = workload.stored_cells(row, cells)
             if batched:
                 batch.add(bound)
             else:

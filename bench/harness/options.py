@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bench.harness.workloads import WORKLOADS, Workload
+from bench.harness.workloads import PLAIN_WORKLOADS, WORKLOADS, Workload
 
 
 @dataclass(frozen=True)
@@ -18,5 +18,5 @@ class Options:
     seconds: float = 0  # For each table: the time in which rounds are added to make ratios precise.
     peers: bool = True
 
-    def workloads(self, default: Iterable[str] = WORKLOADS) -> list[Workload]:
+    def workloads(self, default: Iterable[str] = PLAIN_WORKLOADS) -> list[Workload]:
         return [WORKLOADS[name] for name in self.tables or default]

@@ -1,11 +1,15 @@
 """The tables that are measured: their schemas, their seeded rows and the batches read from them."""
 
 import math
+import struct
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bench.harness import events
 
 if TYPE_CHECKING:
     import fastcass
@@ -21,26 +25,37 @@ class Field:
     """A column whose cells all have the same size."""
 
     name: str
-    kind: Literal["int", "float", "list", "vector", "blob"]
+    kind: str  # int, float, list, vector, blob, or one of `events.CQL_TYPES`.
     length: int = 1  # Elements in a list, vector or blob.
 
     @property
     def cql_type(self) -> str:
         collections = {"list": "frozen<list<float>>", "vector": f"vector<float,{self.length}>"}
-        return collections.get(self.kind, self.kind)
+        return (collections | events.CQL_TYPES).get(self.kind, self.kind)
 
     @property
     def dtype(self) -> str:
+        if self.is_encoded:
+            return events.DTYPES.get(self.kind, "int64")
         return {"int": "int32", "blob": "uint8"}.get(self.kind, "float32")
 
     @property
+    def is_encoded(self) -> bool:
+        """Whether its values must be turned into numbers."""
+        return self.kind in events.CQL_TYPES
+
+    @cached_property
     def cell_bytes(self) -> int:
+        if self.is_encoded:
+            return len(self.random_cells(1, np.random.default_rng(SEED))[0])
         element = np.dtype(self.dtype).itemsize
         if self.kind == "list":
             return _LENGTH_BYTES + self.length * (_LENGTH_BYTES + element)
         return self.length * element
 
     def random_cells(self, count: int, random: np.random.Generator) -> list[bytes]:
+        if self.is_encoded:
+            return events.random_cells(self.kind, self.name, count, random)
         shape = (count, self.length)
         if self.kind == "blob":
             return _cells(random.integers(256, size=shape, dtype="uint8"))
@@ -75,8 +90,15 @@ class Workload:
         return f'"{self.keyspace}"."{self.prefix}{self.name}"'
 
     @property
+    def key_is_read(self) -> bool:
+        """Whether the key is the first two fields. Otherwise it is ints, which no batch holds."""
+        return self.fields[0].kind == "user"
+
+    @property
     def key(self) -> tuple[str, ...]:
-        """The partition key, and then the clustering key if there is one. Both are ints."""
+        """The partition key, and then the clustering key if there is one."""
+        if self.key_is_read:
+            return tuple(field.name for field in self.fields[:2])
         return ("id", "step") if self.rows_per_partition > 1 else ("id",)
 
     @property
@@ -99,6 +121,17 @@ class Workload:
     def key_of(self, row: int) -> tuple[int, ...]:
         return divmod(row, self.rows_per_partition)[: len(self.key)]
 
+    @property
+    def stored_columns(self) -> dict[str, str]:
+        """The CQL type of each column, with the key first."""
+        return dict.fromkeys(self.key, "int") | {each.name: each.cql_type for each in self.fields}
+
+    def stored_cells(self, row: int, cells: tuple[bytes, ...]) -> list[bytes]:
+        """Return the cells of `stored_columns`, given one of `random_rows`."""
+        if self.key_is_read:
+            return [*events.key_cells(*self.key_of(row)), *cells[2:]]
+        return [*(struct.pack(">i", part) for part in self.key_of(row)), *cells]
+
     def random_rows(self, count: int, random: np.random.Generator) -> list[tuple[bytes, ...]]:
         """The cells of `fields`, serialised as in the protocol."""
         columns = [field.random_cells(count, random) for field in self.fields]
@@ -120,6 +153,8 @@ def _entry(output: tuple[Field, ...]) -> "fastcass.Column | fastcass.Stack":
     if len(output) > 1:
         return fastcass.Stack([field.name for field in output])
     (field,) = output
+    if field.is_encoded:
+        return fastcass.Column(field.name, **events.options(field.kind, field.name))
     return fastcass.Column(field.name, dtype=field.dtype if field.kind == "blob" else None)
 
 
@@ -128,6 +163,15 @@ def _labelled(*features: Field) -> tuple[tuple[Field, ...], ...]:
 
 
 _READINGS = (Field("level", "float"),), (Field("flow", "float"),), (Field("status", "int"),)
+_EVENT = (
+    Field("user", "user"),
+    Field("at", "time"),
+    Field("amount", "decimal"),
+    Field("country", "category"),
+    Field("device", "category"),
+    Field("signals", "map", len(events.WORDS["signals"])),
+    Field("tags", "set", events.TAGS_IN_ROW),
+)
 
 # Each is sized so that one node on a small machine needs a few seconds to send it.
 WORKLOADS = {
@@ -139,5 +183,7 @@ WORKLOADS = {
         Workload("vector", _labelled(Field("embedding", "vector", 768)), 250_000),
         Workload("blob3k", _labelled(Field("image", "blob", 3_072)), 250_000),
         Workload("blob110k", _labelled(Field("image", "blob", 110_000)), 15_000, batch_size=64),
+        Workload("events", tuple((field,) for field in _EVENT), 2_000, rows_per_partition=100),
     )
 }
+PLAIN_WORKLOADS = [name for name, each in WORKLOADS.items() if not each.key_is_read]

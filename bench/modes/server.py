@@ -29,7 +29,9 @@ TIMES_LESS_CPU = {
     "vector": 80,
     "blob3k": 2.5,
     "blob110k": 2,
+    "events": 10,
 }
+TIMES_LESS_CPU_THAN_ANY = {"events": 10}  # And 1 on the other tables.
 
 # Like the peers, each has a process of its own, whose memory and CPU time are all the client's.
 _OURS: dict[str, catalogue.Opener] = {
@@ -178,7 +180,7 @@ def targets(
     why = f"missing {'; '.join(missing)}" if missing else None
     for figure, ratios, bound in (
         ("times the rate of the fastest peer", leads, TIMES_THE_FASTEST_PEER.get(table, 1)),
-        ("times less CPU than the leanest peer", savings, 1),
+        ("times less CPU than the leanest peer", savings, TIMES_LESS_CPU_THAN_ANY.get(table, 1)),
     ):
         if ratios:
             closest, lead = min(ratios.items(), key=lambda item: item[1].median)

@@ -2,16 +2,21 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import starmap
+from datetime import datetime, timedelta
+from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
+from bench.harness import events
 from bench.harness.workloads import Field, Workload
 
 Batch = tuple[NDArray[Any], ...]
+
+_EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
 
 
 def collator(
@@ -34,6 +39,8 @@ def converter(
 ) -> Callable[[Iterable[Any], int], NDArray[Any]]:
     """A function from an output's Python values, and their number, to its array."""
     field = output[0]
+    if field.is_encoded:
+        return _encoder(field)
     width = len(output) * field.length
     if width == 1:
         return lambda values, count: np.fromiter(values, field.dtype, count)
@@ -49,6 +56,36 @@ def converter(
         return np.frombuffer(bytearray().join(packed), field.dtype).reshape(count, width)
 
     return matrix
+
+
+def _encoder(field: Field) -> Callable[[Iterable[Any], int], NDArray[Any]]:
+    """The job of fastcass's `Column` options, on the Python values of any driver."""
+    words, shape = events.WORDS.get(field.name, []), (-1, field.length)[: 1 + (field.length > 1)]
+    index_of, known_keys = (
+        {word: n for n, word in enumerate(words)}.__getitem__,
+        itemgetter(*words or [0]),
+    )
+    numbers: dict[str, Callable[[Iterable[Any]], Iterable[Any]]] = {
+        "user": lambda values: (
+            xxh3_64_intdigest(each.encode()) % events.BUCKETS for each in values
+        ),
+        "time": lambda values: (
+            (each.replace(tzinfo=None) - _EPOCH) // _MILLISECOND for each in values
+        ),
+        "decimal": lambda values: map(float, values),
+        "category": lambda values: map(index_of, values),
+        "map": lambda values: chain.from_iterable(map(known_keys, map(_as_dict, values))),
+        "set": lambda values: map(index_of, chain.from_iterable(map(sorted, values))),
+    }
+    convert, stored = numbers[field.kind], "int64" if field.kind == "time" else field.dtype
+    return lambda values, count: (
+        np.fromiter(convert(values), stored, count * field.length).view(field.dtype).reshape(shape)
+    )
+
+
+def _as_dict(entries: Any) -> dict[str, float]:
+    """cassandra-driver's own map serialises each key that it is asked for."""
+    return entries if type(entries) is dict else dict(entries._items)
 
 
 def stacked(workload: Workload, column: Callable[[Field], NDArray[Any]]) -> Batch:

@@ -15,6 +15,7 @@ from bench.peers import dsbulk
 Opener = Callable[[Job], AbstractContextManager[Client]]
 
 _DRIVER, _NUMPY_1, _NUMPY_2 = "cassandra-driver==3.30.1", "numpy==1.26.4", "numpy==2.4.6"
+_XXHASH = "xxhash==3.5.0"  # For the events table, in which users are hashed.
 # cassarrow has no wheel for Python 3.11. It asks for C++11, and any Arrow for that Python for 17.
 _FOR_CASSARROW = {"CXX": """sh -c 'exec c++ "$@" -std=c++17' c++""", "USE_CXX11_ABI": "1"}
 
@@ -30,7 +31,7 @@ def _in_python(
     opener: str, folder: str, *requirements: str, **building: object
 ) -> Callable[[], Installed]:
     def install() -> Installed:
-        python = environments.environment(folder, requirements, **building)
+        python = environments.environment(folder, (*requirements, _XXHASH), **building)
         open_ = partial(remote_client, f"bench.peers.{opener}", python=python)
         return Installed(open_, environments.versions(python))
 

@@ -48,7 +48,8 @@ def open_tuples(job: Job) -> AbstractContextManager[Client]:
 def open_numpy(job: Job) -> AbstractContextManager[Client]:
     if protocol.NumpyProtocolHandler is None:
         raise BenchError("This build of the driver has no NumPy handler.")
-    converters = {field: converter((field,)) for field in job.workload.fields if field.length > 1}
+    objects = [field for field in job.workload.fields if field.length > 1 or field.is_encoded]
+    converters = {field: converter((field,)) for field in objects}
 
     def arrays(page: dict[str, Any]) -> Batch:
         def column(field: Field) -> Any:

@@ -15,6 +15,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import fastcass
 import fastcass.torch
+from tests.support import events
 from tests.support.example_model import Model
 from tests.support.examples import digit_images, digit_rows
 from tests.support.manual import PAGES, python_blocks
@@ -39,6 +40,10 @@ def shop(db):
         db.session.execute(f"CREATE TABLE shop.{name} (id int PRIMARY KEY, {columns})")
         names = ", ".join(column.split()[0] for column in columns.split(", "))
         db.insert(f"shop.{name}", f"id, {names}", rows)
+    db.session.execute(f"CREATE TABLE shop.payments ({events.PAYMENTS})")
+    db.insert("shop.payments", events.PAYMENT_COLUMNS, events.payment_rows(600))
+    db.session.execute(f"CREATE TABLE shop.readings ({events.READINGS})")
+    db.insert("shop.readings", "sensor, day, at, level", events.reading_rows(sensors=2, days=3))
 
 
 def given(page):

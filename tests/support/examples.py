@@ -29,7 +29,7 @@ def digit_images():
 
 
 def run_example(name, hosts, *arguments):
-    """The accuracy that it prints, and all of its output."""
+    """The score that it prints, and all of its output."""
     done = subprocess.run(
         [sys.executable, EXAMPLES / name, *arguments],
         env=os.environ | {"FASTCASS_HOSTS": hosts},
@@ -37,4 +37,4 @@ def run_example(name, hosts, *arguments):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    return float(re.search(r"accuracy ([\d.]+)", done.stdout)[1]), done.stdout
+    return float(re.search(r"(?:accuracy|AUC|R2) ([\d.]+)", done.stdout)[1]), done.stdout

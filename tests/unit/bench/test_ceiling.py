@@ -6,7 +6,7 @@ from bench.harness import observe
 from bench.harness.options import Options
 from bench.harness.replayer import ReplayNode
 from bench.harness.timing import BenchError, Job, ReadError, time_pass
-from bench.harness.workloads import WORKLOADS, Field, Workload
+from bench.harness.workloads import PLAIN_WORKLOADS, WORKLOADS, Field, Workload
 from bench.modes import replay
 from bench.peers.ceiling import open_ceiling
 from tests.support.scripted import ScriptedNode, ScriptedTable, error
@@ -58,7 +58,7 @@ def test_an_error_from_the_server_fails_the_pass(node, job):
         ceiling.read()
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", PLAIN_WORKLOADS)
 def test_it_agrees_with_the_loader_on_every_replayed_workload(name):
     workload = replace(WORKLOADS[name], partitions=70)
     with ReplayNode(workload, workload.partitions) as node:

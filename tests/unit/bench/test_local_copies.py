@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bench.harness.timing import BenchError
-from bench.harness.workloads import WORKLOADS
+from bench.harness.workloads import PLAIN_WORKLOADS, WORKLOADS
 from bench.modes import decoder
 from bench.peers.exports import arrays, copies, parquet
 
@@ -49,7 +49,7 @@ def test_exports_give_the_rows_that_were_saved(tmp_path, monkeypatch):
             assert client.details["fingerprint"] == copies.fingerprint(SMALL, batches())
 
 
-@pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORKLOADS)
+@pytest.mark.parametrize("workload", map(WORKLOADS.get, PLAIN_WORKLOADS), ids=PLAIN_WORKLOADS)
 def test_the_decoder_and_the_copy_cover_the_same_rows(workload):
     pages = decoder.make_pages(workload, 3, 250_000)
     works = [decoder.copying(workload), *(decoder.decoding(workload, s) for s in (False, True))]

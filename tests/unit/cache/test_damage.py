@@ -121,7 +121,7 @@ def test_shortening_a_piece_that_is_being_decoded_ends_the_process(ids, tmp_path
     def read_on():
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        next(batches := iter(Loader(ids, 1, cache=tmp_path)))
+        next(batches := iter(Loader(ids, 1, shuffle=True, cache=tmp_path)))  # One shuffle buffer.
         for path in pieces(tmp_path):
             os.truncate(path, 0)
         list(batches)
