@@ -1,4 +1,4 @@
-"""The columns of the events table, as an application would keep them. Each has cells of one size."""
+"""The columns of the events table, as an application keeps them. Each has cells of one size."""
 
 import struct
 from typing import Any

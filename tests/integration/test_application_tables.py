@@ -226,7 +226,7 @@ def test_stats_name_a_column_that_python_decodes(db, payments, tmp_path):
 
 
 def test_the_program_that_inspect_writes_gives_arrays(db, payments):
-    exec(run_json("inspect", payments, "--hosts", db.address)["program"], names := {})
+    exec(run_json("inspect", payments, "--hosts", db.address)["snippet"], names := {})
     batch = names["batch"]
     assert (batch["amount"].dtype, batch["country"].dtype) == ("float64", "int64")
     assert (batch["signals"].shape[1], type(batch["tags"])) == (3, fastcass.Ragged)
