@@ -77,6 +77,9 @@ class Process:
         self._signal(signal.SIGTERM)
         self._signal(signal.SIGCONT)  # A frozen process acts on no signal but SIGKILL.
 
+    def send_quit(self) -> None:
+        self._signal(signal.SIGQUIT)
+
     def stop(self, grace_seconds: float) -> None:
         """Ask the process to end. Kill it if it takes too long or the wait is interrupted."""
         try:

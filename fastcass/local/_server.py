@@ -16,6 +16,7 @@ from fastcass.errors import LocalServerError
 from fastcass.local._folder import ServerFolder, trying_to
 from fastcass.local._handle import LocalNode
 from fastcass.local._login import USERNAME, open_session
+from fastcass.local._operations import snapshot_tables
 from fastcass.local._ports import node_host
 from fastcass.local._settings import LaunchSettings, ServerSpec, checked_options
 from fastcass.local._startup import check_same_login, start_server
@@ -150,6 +151,29 @@ class LocalCassandra:
             raise LocalServerError("Every running node of the local server is frozen.")
         with open_session(folder.session_target(settings, hosts), self._spec.password) as session:
             yield session
+
+    def snapshot(self, table: str) -> str | list[str]:
+        """Take a snapshot of a table on each running node, and return it for `Table(snapshot=)`.
+
+        The result is the snapshot's folder, or a list of folders if there are several nodes. It
+        holds every write that came before the call. The folders lie inside `directory` and stay
+        until you delete them, or until a temporary server is stopped. The server may have been
+        started by another program.
+
+        Args:
+            table: The table's name with its keyspace, as in "shop.samples".
+
+        Example:
+            >>> from pathlib import Path
+            >>> from fastcass.local import LocalCassandra
+            >>> with LocalCassandra(port=0) as server:
+            ...     _ = fastcass.write("shop.points", {"x": np.arange(9)}, cluster=server.address)
+            ...     folder = server.snapshot("shop.points")
+            ...     len(list(Path(folder).glob("*-Data.db")))
+            1
+        """
+        folders = snapshot_tables(self, [table])[table]
+        return folders[0] if len(folders) == len(self.nodes) == 1 else folders
 
     def __enter__(self) -> Self:
         return self.start()
