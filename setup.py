@@ -11,6 +11,7 @@ SOURCES = {
     "fastcass._native.decoder": "csrc/native.pyx",
     "fastcass._native.mapping": "csrc/mapping.pyx",
     "fastcass._native.pool": "csrc/pool.pyx",
+    "fastcass._native.sstable": "csrc/sstable.pyx",
 }
 # No -march: csrc/swap.h picks its instructions at run time. -g0 keeps the symbols for profilers.
 FLAGS = ["-O3", "-g0"]
@@ -23,7 +24,7 @@ extensions = [
     Extension(
         name,
         sources=[source],
-        depends=sorted(map(str, Path("csrc").iterdir())),
+        depends=sorted(map(str, Path("csrc").rglob("*.*"))),
         include_dirs=["csrc"],
         extra_compile_args=FLAGS,
     )

@@ -45,6 +45,8 @@ class Table(TableSpec):
         cluster: A `ClusterConfig`, hosts as in `"db1,db2:9142"`, or cassandra-driver's `Cluster`
             or `Session`, whose settings are copied. None takes the `FASTCASS_*` variables, and
             then 127.0.0.1:9042.
+        snapshot: Read the SSTables of a snapshot, and contact no server. It is a folder or an
+            fsspec URL, or a list of them, with the files of one node or of many.
 
     Each method that reads rows takes the settings that `Loader` takes, such as `concurrency=8`.
 

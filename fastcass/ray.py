@@ -105,9 +105,12 @@ class _CassandraDatasource(ray.data.Datasource):  # type: ignore[misc]
         with closing(TableHandle(request)) as handle:
             table = handle.open()
             self._schema, self._size = schema_of(table), estimate_of(table)
-        usual_pages = _PAGES_PER_TASK * Concurrency(None, table.source.info.nodes).limit
-        self._pages = request.settings.concurrency or usual_pages
-        self.max_tasks = max(self._pages // _PAGES_PER_TASK, 1)
+        self.max_tasks, self._pages = None, None  # A snapshot has no cluster to spare.
+        if nodes := table.source.info.nodes:
+            self._pages = (
+                request.settings.concurrency or _PAGES_PER_TASK * Concurrency(None, nodes).limit
+            )
+            self.max_tasks = max(self._pages // _PAGES_PER_TASK, 1)
         rows, size = self._size
         self._batch_rows = batch_rows(size // rows if rows else table.profile.density.row_bytes)
 
@@ -124,8 +127,9 @@ class _CassandraDatasource(ray.data.Datasource):  # type: ignore[misc]
         # A task whose rows fit one of Ray's blocks hands over all of them or none.
         fitting = math.ceil(2 * self._size.bytes / (context.target_max_block_size or math.inf))
         count = self._tasks or max(parallelism, fitting, 1)
-        whole = replace(self._request.settings, concurrency=self._pages)
-        share = whole.shared_by(min(count, self.max_tasks))
+        share = whole = self._request.settings
+        if self.max_tasks:
+            share = replace(whole, concurrency=self._pages).shared_by(min(count, self.max_tasks))
         request = self._request._replace(settings=replace(share, queue_bytes=whole.queue_bytes))
         # Ray would take a number of rows for exact, and answer count() with it.
         metadata = BlockMetadata(

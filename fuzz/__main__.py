@@ -10,7 +10,9 @@ from fuzz import build
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
-    parser.add_argument("target", choices=["frames", "types", "rows", "packs"])
+    parser.add_argument(
+        "target", choices=["frames", "types", "rows", "packs", "merges", "components"]
+    )
     parser.add_argument("work", metavar="SECONDS|FILE")
     target, work = vars(parser.parse_args()).values()
     if not work.isdecimal() and not Path(work).is_file():

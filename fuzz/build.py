@@ -10,7 +10,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / "build" / "fuzz"
 SITE = FOLDER / "site"
-EXTENSIONS = {"fastcass._native.decoder": "native", "fastcass._native.pool": "pool"}
+EXTENSIONS = {
+    "fastcass._native.decoder": "native",
+    "fastcass._native.pool": "pool",
+    "fastcass._native.sstable": "sstable",
+}
 
 _CHECKS = [
     "-fsanitize=address,undefined,float-cast-overflow",
@@ -36,7 +40,7 @@ def install_atheris() -> None:
 
 def compile_extensions() -> None:
     sources, counters = ROOT / "csrc", ROOT / "fuzz" / "counters.c"
-    changed = max(path.stat().st_mtime for path in (*sources.iterdir(), counters, Path(__file__)))
+    changed = max(path.stat().st_mtime for path in (*sources.rglob("*"), counters, Path(__file__)))
     compiler = [*shlex.split(os.environ.get("CC", "cc")), "-O1", "-g", "-fPIC"]
     includes = ["-I", sources, "-I", sysconfig.get_path("include")]
     for module, stem in EXTENSIONS.items():

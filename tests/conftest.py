@@ -9,6 +9,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--cassandra", default="5.0", help="The version for the integration tests.")
+    parser.addoption("--histories", type=int, default=12, help="For each format of SSTables.")
 
 
 @pytest.fixture(autouse=True)

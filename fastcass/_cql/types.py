@@ -137,6 +137,12 @@ def parse_class(text: str, depth: int = 0, wrappers: int = 0) -> CqlType:
     return CqlType("custom", name=text)
 
 
+def parse_classes(text: str) -> list[CqlType]:
+    """Parse the class of a partition key, which for several columns is a `CompositeType`."""
+    head, _, tail = text.partition("(")
+    return [*map(parse_class, _split_arguments(tail) if head.endswith("CompositeType") else [text])]
+
+
 def _split_arguments(tail: str) -> list[str]:
     """Split the text after an opening bracket: `a, b(c, d))` gives `a` and `b(c, d)`."""
     arguments, start, depth = [], 0, 0

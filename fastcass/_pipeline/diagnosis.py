@@ -7,7 +7,15 @@ from fastcass._spec.settings import spellings
 from fastcass._util.metrics import Traffic, Waits
 
 Limit = Literal[
-    "server", "network", "rate cap", "disk", "decoding", "transforms", "other ranks", "model"
+    "server",
+    "network",
+    "rate cap",
+    "snapshot",
+    "disk",
+    "decoding",
+    "transforms",
+    "other ranks",
+    "model",
 ]
 
 # Fetching and workers overlap with the model, so waiting this share of the time makes them the
@@ -26,6 +34,10 @@ _SENTENCES: dict[Limit, str] = {
     "rate cap": (
         "A rate cap is the limit: the loop waited {share} of the time for it. Raise "
         f"{spellings('max_rows_per_s')}, or {spellings('max_bytes_per_s')}. {{cache}}"
+    ),
+    "snapshot": (
+        "Reading the snapshot is the limit: the loop waited {share} of the time for its files. "
+        "Raise concurrency=, which is the number of threads that merge them. {cache}"
     ),
     "disk": (
         "The cache's disk is the limit: reading and writing it took {share} of the time. Put the "
@@ -65,6 +77,7 @@ def diagnose(
         "server": traffic.server_seconds,
         "network": traffic.network_seconds,
         "rate cap": traffic.capped_seconds,
+        "snapshot": traffic.snapshot_seconds,
     }
     beside: dict[Limit, float] = {
         max(in_flight, key=in_flight.__getitem__): waits.pages,

@@ -41,7 +41,9 @@ def reads_of(data: Data, handles: Sequence[TableHandle], options: LoaderOptions)
 
 def _rows_of(handle: TableHandle) -> Json:
     table, sharding = handle.request.table, handle.request.sharding
-    params = bounds = None
+    params = bounds = files = None
+    if table.snapshot:
+        files = (handle.info or handle.open().source.info).schema.id
     if table.params or sharding:  # Only the server can tell how the values are encoded.
         info = handle.info or handle.open().source.info
         params = _digest(info.params) if table.params else None
@@ -51,6 +53,7 @@ def _rows_of(handle: TableHandle) -> Json:
     spaced = quoted_with_spaces(table.where or "")
     return {
         "table": table.name,
+        "snapshot": files,
         "columns": ", ".join(names) or "*",
         "where": table.where and " ".join(table.where.split()),
         # The text above has lost the spacing inside quotes too, where it does matter.

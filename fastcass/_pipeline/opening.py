@@ -28,6 +28,7 @@ from fastcass._sources.cassandra.source import CassandraSource
 from fastcass._sources.cluster import open_on_cluster
 from fastcass._sources.profile import TableProfile
 from fastcass._sources.samples.source import laid_out
+from fastcass._sources.snapshot.opening import open_snapshot
 from fastcass._spec.options import LoaderOptions
 from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec, stages_of
@@ -112,8 +113,8 @@ class OpenTable:
 def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     """Open a table. Its threads and sockets are closed with `lifetime`."""
     table, settings, grouping = request.table, request.settings, stages_of(request.table).grouping
-    # Another kind of source would be chosen here, by what the table asks for.
-    source = open_on_cluster(table, request.sharding, settings, lifetime)
+    open_source = open_snapshot if table.snapshot else open_on_cluster
+    source = open_source(table, request.sharding, settings, lifetime)
     rows, layout = laid_out(source, grouping)
     projection, names = _select(request, source)
     selected = source.describe(names)

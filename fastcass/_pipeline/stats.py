@@ -31,8 +31,8 @@ class Stats:
         waited_seconds: The part of `seconds` in which the loop waited for a batch.
         queue_fill: The share of `queue_bytes` that held pages ready for use, on average.
         latencies: The mean seconds from request to page, by the address of each node.
-        limit: What sets the pace: "server", "network", "rate cap", "disk", "decoding",
-            "transforms", "other ranks" or "model". None before the first batch.
+        limit: What sets the pace: "server", "network", "rate cap", "snapshot", "disk",
+            "decoding", "transforms", "other ranks" or "model". None before the first batch.
         verdict: A sentence that says so, and what would help.
         tables: In a mix, the figures of each table.
         repeated_rows: In a mix, the rows that came from a table after it had been given whole.

@@ -52,7 +52,7 @@ class TableInfo(NamedTuple):
     # The values in `where` and in the sharding, encoded. States and caches are told apart by them.
     params: tuple[bytes, ...] = ()
     bounds: tuple[bytes, ...] = ()
-    nodes: int = 1  # How many serve it.
+    nodes: int = 1  # How many serve it. A snapshot has none.
     partitioner: str = MURMUR3.name  # What gives its rows their tokens.
     is_fixed: bool = False  # Whether its rows can never change.
     partition_limit: int | None = None  # It gives only so many rows of each partition.

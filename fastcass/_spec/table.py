@@ -11,6 +11,7 @@ from fastcass._cql.values import checked_params
 from fastcass._plan.splits import Split
 from fastcass._spec.cluster import ClusterConfig, ClusterLike, as_cluster_config
 from fastcass._spec.columns import Columns, checked_columns
+from fastcass._spec.snapshot import SnapshotLike, checked_places, without_secrets
 from fastcass._spec.stages import Stage, Stages
 from fastcass._util import parsing
 from fastcass.errors import ConfigError
@@ -30,6 +31,7 @@ class TableSpec:
     allow_filtering: bool = False
     nulls: NullPolicy = "raise"
     cluster: ClusterLike = None
+    snapshot: SnapshotLike = None
     # These are fields, so that `dataclasses.replace` keeps them.
     _splits: tuple[Split, ...] = ()
     _stages: tuple[Stage, ...] = ()
@@ -43,7 +45,13 @@ class TableSpec:
             "where": clean_where(self.where or "") or None,
             "params": checked_params(self.params),
             "cluster": as_cluster_config(self.cluster),
+            "snapshot": checked_places(self.snapshot),
         }
+        if checked["snapshot"] and (checked["where"] or checked["params"]):
+            raise ConfigError(
+                "where= is run by a server, and a snapshot has none. Choose its rows with "
+                "table.filter(), as in table.filter(lambda day: day >= first_day, 'day')."
+            )
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         policies = parsing.one_of(get_args(NullPolicy))
@@ -56,6 +64,8 @@ class TableSpec:
             if (value := getattr(self, name)) and value != default:
                 shown = reprlib.repr(value) if name == "params" else repr(value)
                 arguments.append(f"{name}={shown}")
+        if isinstance(self.snapshot, tuple):
+            arguments.append(f"snapshot={[*map(without_secrets, self.snapshot)]}")
         calls = [*(f"split({split!r})" for split in self._splits), *map(repr, self._stages)]
         return ".".join([f"Table({', '.join(arguments)})", *calls])
 

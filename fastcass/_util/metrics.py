@@ -23,6 +23,7 @@ class Traffic:
     server_seconds: float = 0.0
     network_seconds: float = 0.0
     capped_seconds: float = 0.0
+    snapshot_seconds: float = 0.0  # In which the consumer waited for the rows of a snapshot.
     nodes: dict[object, tuple[int, float]] = field(default_factory=dict)  # Pages and seconds.
     # The consumer writes these two as it takes a page from the queue.
     takes: int = 0

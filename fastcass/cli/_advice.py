@@ -18,9 +18,10 @@ _FEW_PARTITIONS = 32
 
 
 def advise(
-    sample: Sequence[Seen], recipe: Recipe, schema: Schema, density: Density, size: Estimate
+    sample: Sequence[Seen], recipe: Recipe, schema: Schema, density: Density | None, size: Estimate
 ) -> list[str]:
-    if schema.implicit:  # It is packed, so the server's cost no longer follows from its samples.
+    """`density` is None for a packed table or a snapshot, whose rows cost a server nothing each."""
+    if density is None:
         return [*_on_python_values(sample, recipe)]
     return [
         *_on_columns(sample, schema),

@@ -35,17 +35,29 @@ _TEXT_WIDTH = 96
 @click.option(
     "--rows", type=click.IntRange(0, 64), default=3, show_default=True, help="Rows to show."
 )
+@click.option(
+    "--snapshot",
+    multiple=True,
+    metavar="FOLDER",
+    help="Read this snapshot, and no server. Repeat it for each node. It may be a URL.",
+)
 @setting_options(*CONNECTION)
 @json_option
 def inspect(
-    table: str, columns: list[str] | None, rows: int, as_json: bool, **options: Any
+    table: str,
+    columns: list[str] | None,
+    rows: int,
+    snapshot: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Describe a table, and write the code that reads it.
 
     TABLE is keyspace.table. This shows its columns, the arrays that they become, its estimated
     size, a few rows and what would make it faster to read. It reads only a sample of bounded size.
     """
-    report = _examine(Table(table, columns), with_password(options), rows)
+    connection = {} if snapshot else with_password(options)
+    report = _examine(Table(table, columns, snapshot=snapshot or None), connection, rows)
     if as_json:
         echo_json(report)
     else:
@@ -62,6 +74,7 @@ def _examine(table: Table, connection: dict[str, Any], shown_rows: int) -> dict[
     left_out = [
         f"{name!r} is left out of the code: {why}" for name, why in recipe.unreadable.items()
     ]
+    density = None if table.snapshot or schema.implicit else opened.profile.density
     return {
         "table": table.name,
         "estimate": estimate._asdict(),
@@ -81,8 +94,8 @@ def _examine(table: Table, connection: dict[str, Any], shown_rows: int) -> dict[
             {seen.name: _preview(seen, seen.cells[row]) for seen in sample}
             for row in range(min(shown_rows, sampled))
         ],
-        "snippet": snippet(table.name, recipe, connection) if recipe.options else None,
-        "advice": [*left_out, *advise(sample, recipe, schema, opened.profile.density, estimate)],
+        "snippet": snippet(table, recipe, connection) if recipe.options else None,
+        "advice": [*left_out, *advise(sample, recipe, schema, density, estimate)],
     }
 
 

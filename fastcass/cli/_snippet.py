@@ -4,12 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from fastcass._spec.snapshot import without_secrets
+from fastcass._spec.table import TableSpec
 from fastcass.cli._survey import Recipe
 
 
-def snippet(table: str, recipe: Recipe, connection: Mapping[str, Any]) -> str:
+def snippet(table: TableSpec, recipe: Recipe, connection: Mapping[str, Any]) -> str:
     """Return a program that reads `table`, with the given connection options but no password."""
-    lines = ["import fastcass", "", "table = fastcass.Table(", f"    {_literal(table)},"]
+    lines = ["import fastcass", "", "table = fastcass.Table(", f"    {_literal(table.name)},"]
     lines.append("    columns={")
     for name, options in recipe.options.items():
         entry = _literal(name)
@@ -25,6 +27,8 @@ def snippet(table: str, recipe: Recipe, connection: Mapping[str, Any]) -> str:
         lines.append(f"    nulls={_literal(recipe.nulls)},")
     else:
         lines.append('    nulls="raise",  # For one that the sample missed. Or "skip", or "mask".')
+    if isinstance(table.snapshot, tuple):
+        lines.append(f"    snapshot={_literal([*map(without_secrets, table.snapshot)])},")
     if shown := {name: value for name, value in connection.items() if name != "password"}:
         lines.append(f"    cluster=fastcass.ClusterConfig({_keywords(shown)}),")
     lines.append(")")

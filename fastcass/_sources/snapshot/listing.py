@@ -1,0 +1,163 @@
+"""Finds a snapshot's files, and checks them against its manifests."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from fastcass._cql.statements import TableName
+from fastcass._sources.snapshot.definition import Definition, parse_definition
+from fastcass._sources.snapshot.storage import COPY_AGAIN, File, Storage
+from fastcass._spec.snapshot import without_secrets
+from fastcass._util.extras import needs_extra
+from fastcass.errors import ConfigError, DataError, SchemaError
+
+_MANIFEST, _SCHEMA, _DATA = "manifest.json", "schema.cql", "Data.db"
+_COMPONENT = re.compile(r"(.+)-([A-Za-z]+\.(?:db|txt|crc32))")
+_WHOLE_FOLDER = "Give snapshot= the whole folder `snapshots/TAG` of the table, from each node."
+
+Components = dict[str, File]  # The files of one SSTable, by names such as "Data.db".
+
+
+class Folder(NamedTuple):
+    name: str  # For messages.
+    files: dict[str, File]
+    definition: Definition | None
+
+
+class Listing(NamedTuple):
+    sstables: list[Components]
+    definition: Definition
+    taken_at: int | None  # The latest second at which a node took its snapshot, if that is known.
+
+
+def list_snapshot(places: Sequence[str], table: TableName) -> Listing:
+    found = {folder.name: folder for place in places for folder in _folders_of(place, table)}
+    folders = list(found.values())
+    times = [_checked_against_manifest(folder, folders) for folder in folders]
+    # If the table was altered between two nodes' snapshots, the later one has the newer columns.
+    ordered = sorted(zip(times, folders, strict=True), key=lambda pair: pair[0] or 0, reverse=True)
+    defined = [(folder.name, folder.definition) for _, folder in ordered if folder.definition]
+    if not defined:
+        raise SchemaError(f"{folders[0].name} has no {_SCHEMA}. {_WHOLE_FOLDER}")
+    (first, definition), *others = defined
+    for name, other in others:
+        if other.schema.id != definition.schema.id:
+            raise SchemaError(
+                f"{first}/{_SCHEMA} and {name}/{_SCHEMA} are of two different tables: their ids "
+                f"differ, as they do once {table} is dropped and made again. Leave one out."
+            )
+    sstables = [each for folder in folders for each in _sstables_in(folder)]
+    taken_at = ordered[0][0]
+    return Listing(sstables, definition, None if taken_at is None else int(taken_at))
+
+
+def _folders_of(place: str, table: TableName) -> list[Folder]:
+    """Return the folder itself if it holds SSTables, or else the table's folders below it."""
+    storage, by_folder = _find(place)
+    folders = [
+        Folder(storage.shown(path), files, _definition(files))
+        for path, files in sorted(by_folder.items())
+        if _holds_sstables(files)
+    ]
+    if not folders:
+        raise ConfigError(f"There is no snapshot in {without_secrets(place)}. {_WHOLE_FOLDER}")
+    known = {folder.definition.name for folder in folders if folder.definition}
+    if known and table not in known:
+        raise SchemaError(
+            f"{without_secrets(place)} is a snapshot of {', '.join(sorted(map(str, known)))}, and "
+            f"not of {table}. Correct the table's name, or snapshot=."
+        )
+    if len(folders) == 1:
+        return folders
+    own = [each for each in folders if each.definition and each.definition.name == table]
+    tails = {tuple(each.name.split("/")[-4:]) for each in own}  # Alike in each data directory.
+    own += [f for f in folders if not f.definition and tuple(f.name.split("/")[-4:]) in tails]
+    tags = {m[1] for each in own if (m := re.search(r"/snapshots/([^/]+)$", each.name))}
+    if len(tags) > 1:
+        raise ConfigError(
+            f"{without_secrets(place)} holds several snapshots of {table}, which together could "
+            f"bring deleted rows back. List the folders of one: {', '.join(sorted(tags))}."
+        )
+    for other in folders:
+        is_live = re.search(r"-[0-9a-f]{32}(/backups|/snapshots/[^/]+)?$", other.name)
+        if not (other.definition or other in own or (own and is_live)):
+            raise SchemaError(f"{other.name} has no {_SCHEMA}. {_WHOLE_FOLDER}")
+    return own
+
+
+def _find(place: str) -> tuple[Storage, dict[str, dict[str, File]]]:
+    """Return the files by folder. A folder whose name begins with a dot holds an index."""
+    with needs_extra("snapshots"):
+        from fsspec.core import url_to_fs
+    by_folder = defaultdict[str, dict[str, File]](dict)
+    try:
+        fs, root = url_to_fs(place)
+        storage, root = Storage(fs), root.rstrip("/")
+        fs.invalidate_cache()
+        for depth in (1, None):
+            for path, entry in fs.find(root, maxdepth=depth, detail=True).items():
+                folder, _, name = path.rpartition("/")
+                if "/." not in path.removeprefix(root):
+                    size = fs.size(path) if entry.get("islink") else entry["size"]
+                    by_folder[folder][name] = File(storage, path, size)
+            if _holds_sstables(by_folder[root]):
+                break
+    except Exception as error:  # Each file system has errors of its own.
+        raise ConfigError(
+            f"snapshot={without_secrets(place)!r} cannot be listed ({type(error).__name__}: "
+            f"{without_secrets(str(error))}). Check it, and the credentials that fsspec has for it."
+        ) from None
+    return storage, by_folder
+
+
+def _holds_sstables(files: dict[str, File]) -> bool:
+    return _SCHEMA in files or any(name.endswith(f"-{_DATA}") for name in files)
+
+
+def _definition(files: dict[str, File]) -> Definition | None:
+    if (file := files.get(_SCHEMA)) is None:
+        return None
+    with file.parsing():
+        return parse_definition(file.whole().decode("utf-8-sig"), str(file))
+
+
+def _checked_against_manifest(folder: Folder, folders: Sequence[Folder]) -> float | None:
+    """Return when the folder's snapshot was taken, if its manifest says so.
+
+    A node with several data directories has a folder in each, and a manifest in only one of them.
+    """
+    if (file := folder.files.get(_MANIFEST)) is None:
+        return None
+    try:
+        manifest = json.loads(file.whole())
+        listed = {name for name in manifest["files"] if not name.startswith(".")}
+        created = manifest.get("created_at")
+        taken_at = datetime.fromisoformat(created).timestamp() if created else None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise file.damaged("it is no manifest") from None
+    present = {name for name in folder.files if name.endswith(f"-{_DATA}")}
+    elsewhere = {name for each in folders if _MANIFEST not in each.files for name in each.files}
+    if missing := sorted(listed - present - elsewhere):
+        raise DataError(f"{file} lists {missing[0]}, and the folder lacks it. {_WHOLE_FOLDER}")
+    if surplus := sorted(present - listed):
+        raise DataError(
+            f"{folder.files[surplus[0]]} is not in the manifest beside it, so it may be of another "
+            "table or another time. Keep each node's snapshot in a folder of its own."
+        )
+    return taken_at
+
+
+def _sstables_in(folder: Folder) -> Iterator[Components]:
+    found = defaultdict[str, Components](dict)
+    for name, file in sorted(folder.files.items()):
+        if (match := _COMPONENT.fullmatch(name)) and re.match(
+            r"[a-z]{2}-|.*-[a-z]{2}-\d+$", match[1]
+        ):
+            found[match[1]][match[2]] = file
+    for stem, components in found.items():
+        if _DATA not in components:
+            raise DataError(f"{folder.name}/{stem}-{_DATA} is missing. {COPY_AGAIN}")
+        yield components
