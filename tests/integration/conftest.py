@@ -18,7 +18,7 @@ def cassandra(request):
 @pytest.fixture(scope="session")
 def db(cassandra):
     with cassandra() as server, server.connect() as session:
-        yield Database(server.address, session)
+        yield Database(server.address, session, server=server)
 
 
 @pytest.fixture(scope="session")

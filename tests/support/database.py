@@ -10,8 +10,8 @@ _numbers = count()
 
 
 class Database:
-    def __init__(self, address, session, replication_factor=1):
-        self.address, self.session = address, session
+    def __init__(self, address, session, replication_factor=1, server=None):
+        self.address, self.session, self.server = address, session, server
         session.execute(
             "CREATE KEYSPACE IF NOT EXISTS test WITH replication = "
             f"{{'class': 'SimpleStrategy', 'replication_factor': {replication_factor}}}"

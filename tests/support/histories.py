@@ -69,6 +69,8 @@ _COMPRESSIONS = [
     "{'class': 'LZ4Compressor', 'chunk_length_in_kb': 1, 'min_compress_ratio': 3}",
 ]
 ROUNDS = 4
+# Options of Java, for a server whose many small flushes need not survive a crash.
+WITHOUT_SYNCING = "-Dcassandra.skip_sync=true -Dcassandra.test.flush_local_schema_changes=false"
 # The options with which Cassandra 5.0 writes each format.
 FORMATS = {
     "nb": {},
