@@ -30,7 +30,7 @@ def measure(
             if rows_between_sleeps and rows > next_sleep:
                 next_sleep += rows_between_sleeps
                 _sleep_until_full(loader)
-    return {"rows": rows, "batch_bytes": batch_bytes, "growth_bytes": _peak_rss() - baseline}
+    return {"rows": rows, "batch_bytes": batch_bytes, "growth_bytes": peak_rss() - baseline}
 
 
 def _sleep_until_full(loader: fastcass.Loader) -> None:
@@ -40,7 +40,7 @@ def _sleep_until_full(loader: fastcass.Loader) -> None:
         time.sleep(_STILL_SECONDS)
 
 
-def _peak_rss() -> int:
+def peak_rss() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In bytes on macOS.
     # On Linux, ru_maxrss starts from the parent's peak.
