@@ -6,6 +6,7 @@ draws that have been made.
 
 import sys
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from fastcass._decode.base import Span
@@ -106,7 +107,14 @@ class WeightedReader(_MixReader):
         counts = [after - before for before, after in zip(self._given, given, strict=True)]
         batch.draw(self._readers, counts, repeat=True)
         self._draws, self._given = start + count, given
-        return self._finished(batch, count - own)
+        drawn = self._finished(batch, count - own)
+        if drawn and 0 < own < count:  # The draws past the end are the last of each table's part.
+            at_end = schedule.given(start + own)
+            drawn[1].scattered_padding = [
+                range(stop - (total - real), stop)
+                for stop, total, real in zip(accumulate(counts), given, at_end, strict=True)
+            ]
+        return drawn
 
     def _end(self, wanted: list[int]) -> int:
         """Return the draws after which the epoch ends, if that is by the time `wanted` is given."""

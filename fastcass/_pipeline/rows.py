@@ -37,6 +37,13 @@ class Step:
     all_places: Callable[[], Mapping[int, Place]] | None = None
     shard_rows: Sequence[int] = ()  # Under virtual ranks, the rows of each shard's part.
     table_rows: Sequence[int] = ()  # In a mix, for each table its rows and then its repeats.
+    scattered_padding: Sequence[range] = ()  # The padding's rows, unless they are simply the last.
+
+    def padding(self) -> Sequence[range]:
+        """Return the rows of the batch that are padding."""
+        if self.scattered_padding or not self.padded_rows:
+            return self.scattered_padding
+        return [range(self.rows - self.padded_rows, self.rows)]
 
 
 BatchRows = tuple[list[Span], Step]  # The rows of a batch that has not been decoded yet.

@@ -75,6 +75,7 @@ class EpochState:
         # The last few steps, by their number since `first_step`. After `end`, only their positions.
         self._recent: deque[tuple[int, Step]] = deque(maxlen=_STEPS_KEPT)
         self._settled: dict[int, Positions] = {}
+        self._settled_padding: dict[int, tuple[int, Sequence[range]]] = {}
         self.first_step, self._was_finished = 0, False
         if resumed is None:
             return
@@ -127,6 +128,7 @@ class EpochState:
         """Keep the last positions, and let go of the pages behind them."""
         self.meter.ended = time.perf_counter()
         self._settled = {number: self._positions(number, step) for number, step in self._recent}
+        self._settled_padding = {n: (step.rows, step.padding()) for n, step in self._recent}
         self._recent.clear()
         self.has_more = bool
 
@@ -143,6 +145,22 @@ class EpochState:
                 f"batches, and the states after the last {_STEPS_KEPT} are kept."
             )
         return checkpoint.dump(reads, self.epoch, self.shards[0].readers, positions, self.findings)
+
+    def padding(self, index: int | None) -> tuple[int, Sequence[range]]:
+        """Return the number of rows in a recent batch, and those of them that are padding.
+
+        `index` counts the epoch's batches from 0. None is the last one delivered.
+        """
+        number = (self.steps if index is None else index + 1) - self.first_step
+        if step := dict(tuple(self._recent)).get(number):
+            return step.rows, step.padding()
+        if number not in self._settled_padding:
+            wanted = "any batch" if index is None else f"batch {index}"
+            raise StateError(
+                f"The padding of {wanted} is not known: this epoch has delivered {self.steps} "
+                f"batches, and that of the last {_STEPS_KEPT} is kept. Ask inside the loop."
+            )
+        return self._settled_padding[number]
 
     def _positions(self, number: int, step: Step) -> Positions:
         places = step.all_places() if step.all_places else {self.shard.reader: step.mark.place()}

@@ -5,6 +5,7 @@ are the same on any world size.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from fastcass._decode.base import Span
@@ -96,7 +97,14 @@ def _filled(reader: RowReader, part: BatchRows | None, size: int) -> BatchRows |
 
 def _joined(steps: Sequence[Step], mark: ResumeMark) -> Step:
     rows, padded = sum([step.rows for step in steps]), sum([step.padded_rows for step in steps])
-    if not steps[0].table_rows:
-        return Step(rows, padded, mark)
-    table_rows = [*map(sum, zip(*[step.table_rows for step in steps], strict=True))]
-    return Step(rows, padded, mark, table_rows=table_rows)
+    joined = Step(rows, padded, mark)
+    if steps[0].table_rows:
+        joined.table_rows = [*map(sum, zip(*[step.table_rows for step in steps], strict=True))]
+    if padded:
+        starts = accumulate([step.rows for step in steps[:-1]], initial=0)
+        joined.scattered_padding = [
+            range(start + each.start, start + each.stop)
+            for start, step in zip(starts, steps, strict=True)
+            for each in step.padding()
+        ]
+    return joined

@@ -25,7 +25,7 @@ from fastcass._spec.settings import check_keywords
 from fastcass._table import Table
 from fastcass._util import parsing
 from fastcass._util.lifetime import Closing
-from fastcass.errors import ConfigError
+from fastcass.errors import ConfigError, StateError
 from fastcass.torch._dataset import CassandraDataset, sampled_batches, unwrapped
 from fastcass.torch._devices import parse_device
 from fastcass.torch._iterable import CassandraIterableDataset, DatasetKeywords, Device
@@ -86,7 +86,7 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
     A `Table`, a `mix` or a `CassandraIterableDataset` is scanned, and takes every argument but the
     two samplers. One that you pass, such as `shuffle=False`, overrides the dataset's own. Left out,
     `rank` and `world_size` come from the process group. A scan also has `stats`, `set_epoch`,
-    `state_dict`, `load_state_dict` and `refresh_cache`.
+    `state_dict`, `load_state_dict`, `real_rows` and `refresh_cache`.
 
     A `CassandraDataset`, or a `Subset` of one, takes torch's arguments, `transform`,
     `batch_transform`, `device` and `seed`. Any other dataset is read as by torch's own loader.
@@ -222,6 +222,38 @@ class DataLoader(Closing, torch.utils.data.DataLoader[Any]):
 
     def __bool__(self) -> bool:
         return self._scans or len(self) > 0
+
+    def real_rows(self, batch_idx: int | None = None) -> torch.Tensor:
+        """Return a boolean for each row of a batch: True for a real row, and False for padding.
+
+        Padding is the rows that a scan repeats to fill a rank's steps. A metric that is summed
+        over the real rows of all ranks counts each row once. A batch may have no real row. The
+        tensor is on the CPU, and describes the rows as they were before any `collate_fn`.
+
+        Args:
+            batch_idx: The batch's number in its epoch, from 0. Left out, it is the batch that was
+                delivered last. Pass it under a trainer that reads ahead, as Lightning does. It
+                must be one of the last four.
+
+        Example:
+            >>> from fastcass.torch import DataLoader
+            >>> loader = DataLoader(table, 256, steps_per_epoch=4)
+            >>> [len(labels[loader.real_rows()]) for features, labels in loader]
+            [256, 256, 88, 0]
+        """
+        if not self._scans:
+            raise ConfigError(
+                "real_rows() is for a loader that scans a table. This one has a sampler, and does "
+                "not know which rows that repeats. Use fastcass.torch.DataLoader(table)."
+            )
+        index = parsing.argument("batch_idx", batch_idx, parsing.optional(parsing.integer(0)))
+        if (epoch := self._scan._runner.counter.latest) is None:
+            raise StateError("This loader has delivered no batch yet. Ask inside the loop.")
+        rows, padding = epoch.padding(index)
+        is_real = torch.ones(rows, dtype=torch.bool, device="cpu")
+        for each in padding:
+            is_real[each.start : each.stop] = False
+        return is_real
 
     def close(self) -> None:
         """Release connections, threads and workers. Batches stay valid. A new epoch reconnects."""
