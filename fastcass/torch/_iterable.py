@@ -242,15 +242,17 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         if self._device is None and device.type != "cpu":
             self._device, self._slabs = device, None
 
-    def _changed(self, keywords: Mapping[str, Any]) -> "CassandraIterableDataset":
-        """Return a dataset with these arguments changed. It shares this one's epoch and state."""
+    def _changed(
+        self, keywords: Mapping[str, Any], *, shares_state: bool = True
+    ) -> "CassandraIterableDataset":
+        """Return a copy with these arguments changed. By default, both have one epoch and state."""
         runner = self._runner
         given, settings = split_keywords(keywords, CassandraIterableDataset.__init__)
         own: dict[str, Any] = vars(runner.options) | {"device": self._device}
         each = zip(tables_of(runner.data), runner.table_settings, strict=True)
         changed = [settings_for(table.cluster, vars(old) | settings) for table, old in each]
         copy = CassandraIterableDataset.__new__(CassandraIterableDataset)
-        copy._set_up(runner.data, own | given, changed, runner.counter)
+        copy._set_up(runner.data, own | given, changed, runner.counter if shares_state else None)
         if "seed" not in given:
             copy._takes_seed, copy._seed_is_own = self._takes_seed, self._seed_is_own
             copy._agreement = copy._agreement or self._agreement
