@@ -23,15 +23,10 @@ demo: $(BUILT)
 test: $(READY)
 	$(PYTEST) -m "not slow" --cov
 
-# Cassandra 4.1 needs Java 11: point FASTCASS_JAVA_HOME at one, or have micromamba fetch it.
-test-all: export FASTCASS_JAVA_HOME := $(or $(FASTCASS_JAVA_HOME),$(CURDIR)/build/java11/lib/jvm)
-test-all: $(READY) $(if $(FASTCASS_JAVA_HOME),,build/java11)
+test-all: $(READY)
 	$(PYTEST)
 	$(PYTEST) tests/integration --cassandra 4.1 -m "not vectors and not slow" \
 		--ignore tests/integration/test_local_server.py --ignore tests/integration/test_demo.py
-
-build/java11:
-	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge openjdk=11
 
 test-packages: $(BUILT)
 	$(BIN)/python -m tools.check_packages $(ARGS)

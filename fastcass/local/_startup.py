@@ -103,16 +103,16 @@ def _check_same_service(folder: ServerFolder, running: LaunchSettings, spec: Ser
 def _choose_settings(folder: ServerFolder, spec: ServerSpec) -> LaunchSettings:
     """Choose the settings of a new start, and record them in the folder.
 
-    The TLS files, Java, ports and jars are checked first, so that settings are recorded only when
+    The TLS files, ports, Java and jars are checked first, so that settings are recorded only when
     nothing but Cassandra itself can fail the start.
     """
     pems = read_pems(spec.tls) if spec.tls else None
-    find_java(line_of(spec.release))
     hosts = [node_host(index) for index in range(spec.nodes)]
     earlier = folder.settings()
     # Peers know a node by its address and storage port, so a cluster keeps both.
     storage_port = earlier.storage_port if earlier and earlier.nodes > 1 else 0
     choose_ports(hosts, spec.port, storage_port)  # Report a taken port before a long download.
+    find_java(line_of(spec.release))
     cassandra_jars(spec.release)
     cql_port, storage_port = choose_ports(hosts, spec.port, storage_port)
     settings = LaunchSettings(

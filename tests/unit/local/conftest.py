@@ -14,9 +14,11 @@ time.sleep(300)
 
 @pytest.fixture(autouse=True)
 def _private_folders(tmp_path, monkeypatch):
-    """Keep every test away from the user's data, jar cache and temporary folder."""
+    """Keep every test away from the user's data, cache and temporary folder, and the network."""
     monkeypatch.setattr("fastcass.local._server.user_data_path", lambda _: tmp_path / "data")
     monkeypatch.setattr("fastcass.local._jars.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr("fastcass.local._openjdk.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.delattr("rattler.solve")
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
 

@@ -9,6 +9,7 @@ from fastcass.local._versions import LINES
 def _no_java(tmp_path, monkeypatch):
     monkeypatch.delenv("JAVA_HOME", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("FASTCASS_FETCH_JAVA", "0")
 
 
 def test_java_home_comes_before_path(fake_java, monkeypatch):
