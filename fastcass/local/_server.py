@@ -167,7 +167,8 @@ class LocalCassandra:
             >>> from pathlib import Path
             >>> from fastcass.local import LocalCassandra
             >>> with LocalCassandra(port=0) as server:
-            ...     _ = fastcass.write("shop.points", {"x": np.arange(9)}, cluster=server.address)
+            ...     data = {"x": np.arange(9)}
+            ...     _ = fastcass.write("shop.points", data, replication=1, cluster=server.address)
             ...     folder = server.snapshot("shop.points")
             ...     len(list(Path(folder).glob("*-Data.db")))
             1
