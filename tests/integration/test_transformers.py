@@ -1,6 +1,7 @@
 """Hugging Face's Trainer on a real node, on one rank and on two, checked by the rows' ids."""
 
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,7 +46,16 @@ def test_each_epoch_has_each_row_once_apart_from_padding_and_a_new_order(ranks, 
         first, second = (rows_of(rank["whole"], epoch)[: len(shard)] for epoch in range(2))
         assert sorted(first) == sorted(second) == sorted(shard)
         assert shard != first != second
+        assert rank["padded"] == len(rows_of(rank["whole"], 1)) - len(shard)
         assert rank["evaluations"] >= 2
+
+
+def test_with_virtual_ranks_one_process_continues_the_run_of_any_number(ranks, db, table):
+    folder = Path(ranks[0]["folder"])
+    (resumed,) = run_job("under_transformers", 1, db.address, folder, table.name, "alone")
+    steps = zip(*(rank["elastic"] for rank in ranks), strict=True)
+    joined = [[step[0][0], [row for _, rows in step for row in rows]] for step in steps]
+    assert resumed == joined[3:] != []
 
 
 def test_a_killed_run_resumes_with_the_first_batch_after_its_checkpoint(ranks):

@@ -56,12 +56,27 @@ def language_model_losses():
     return [found, expected.item()]
 
 
-if phase == "first":
+def elastic(ranks, **changes):
+    dataset = fastcass.torch.CassandraIterableDataset(table, virtual_ranks=2)
+    return Recording(
+        folder / "elastic", dataset, per_device_train_batch_size=16 // ranks, **changes
+    )
+
+
+if phase == "alone":
+    resumed = elastic(ranks=1)
+    resumed.train(resume_from_checkpoint=str(folder / "elastic" / "checkpoint-3"))
+    report(resumed.trained)
+elif phase == "first":
     whole = Recording(folder / "whole", table, gradient_accumulation_steps=2)
     whole.eval_dataset, whole.args.eval_strategy, whole.args.eval_steps = table, "steps", 3
     whole.train()
     seen |= {"whole": whole.trained, "weights": whole.weights(), "evaluated": evaluated(table)}
     seen["evaluations"] = sum("eval_loss" in entry for entry in whole.state.log_history)
+    seen["padded"] = whole.callback_handler.train_dataloader.stats.padded_rows
+    saving = elastic(whole.args.world_size, save_strategy="steps", save_steps=3)
+    saving.train()
+    seen |= {"elastic": saving.trained, "folder": str(folder)}
     seen["one row"] = evaluated(table.filter(lambda ids: ids == 7, "id"))
     seen["language model"] = language_model_losses()
     killed = Recording(folder / "run", table, callbacks=[Killed()], **OPTIONS)

@@ -22,6 +22,7 @@ from tests.support.hugging_face import (
     rows_of,
     tokenized,
 )
+from tests.support.live import LiveTable, live
 from tests.support.scripted import ScriptedNode, ScriptedTable
 
 ROWS = list(range(35))
@@ -196,6 +197,36 @@ def test_a_mix_of_tables_with_stages(table, tmp_path):
     trainer.train()
     assert sorted(rows_of(trainer.trained, 0)) == sorted(rows_of(trainer.trained, 1)) == expected
     assert len(trainer.predict(fastcass.mix([low, some])).predictions) == len(expected) < 35
+
+
+def test_sequences_are_samples(tmp_path):
+    def collated(samples):
+        return tokenized([{"text": str(int(ids[0])), "labels": ids[1] % 2} for ids in samples])
+
+    with live(LiveTable.counting(20, width=5)) as (rows,):
+        trainer = Recording(tmp_path, rows.sequences(3), num_train_epochs=1)
+        trainer.data_collator = collated
+        trainer.train()
+    assert sorted(rows_of(trainer.trained, 0)) == [1000 * k + c for k in range(4) for c in range(3)]
+
+
+def test_a_table_that_grows_before_a_resume_keeps_the_length_and_warns(tmp_path):
+    def run(**changes):
+        trainer = Recording(tmp_path, rows, num_train_epochs=1, **changes)
+        trainer.data_collator = lambda ids: tokenized(
+            [{"text": str(int(each)), "labels": each % 2} for each in ids]
+        )
+        return trainer
+
+    with live(source := LiveTable.counting(40)) as (rows,):
+        first = run(max_steps=2, save_strategy="steps", save_steps=2)
+        first.train()
+        source.versions |= {(k, 0): 0 for k in range(40, 80)}
+        source.commit()
+        second = run()
+        with pytest.warns(UserWarning, match="has grown"):
+            assert second.train(resume_from_checkpoint=True).global_step == 5
+    assert len(set(rows_of(first.trained + second.trained, 0))) == 40
 
 
 @pytest.mark.parametrize("label", ["label", "labels"])
