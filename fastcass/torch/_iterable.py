@@ -109,7 +109,8 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         self._sharing = _trainers.Sharing.NONE
         self._shard = WHOLE
         self._find_shard()
-        if options.world_size or in_process_group():  # Otherwise the world size may yet change.
+        # Otherwise a loader may yet give it a batch size, or the world size may yet change.
+        if options.batch_size and (options.world_size or in_process_group()):
             options.shards_of(self._shard)
 
     def __getstate__(self) -> dict[str, Any]:
