@@ -48,7 +48,7 @@ bench-setup: $(READY)
 	$(BIN)/python -m bench --set-up $(ARGS)
 
 fuzz: $(READY)
-	for target in frames types rows packs; do $(BIN)/python -m fuzz $$target $(FUZZ_SECONDS) || exit; done
+	for target in frames types rows packs merges components; do $(BIN)/python -m fuzz $$target $(FUZZ_SECONDS) || exit; done
 
 $(TOOLS):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -57,7 +57,7 @@ $(TOOLS):
 	$(BIN)/python -m pip install --quiet "pip>=25.1" uv
 	touch $@
 
-$(BUILT): $(TOOLS) pyproject.toml setup.py $(wildcard csrc/*)
+$(BUILT): $(TOOLS) pyproject.toml setup.py $(wildcard csrc/* csrc/sstable/*)
 	$(INSTALL) --editable ".[demo]"
 	touch $@
 

@@ -62,8 +62,10 @@ def kept_flags(Rows rows not None, Rows kept not None):
 def joined_rows(Rows rows not None, const int64_t[::1] order=None):
     """Return the bytes of these rows, or of all, end to end."""
     cdef Py_ssize_t count = rows.count if order is None else order.shape[0], index, size = 0
-    cdef const int64_t* numbers = NULL if order is None or not count else &order[0]
+    cdef const int64_t* numbers = NULL
     cdef Cursor row
+    if order is not None and count:
+        numbers = &order[0]
     for index in range(count):
         if numbers != NULL:
             rows.check(numbers[index], numbers[index] + 1, 0)

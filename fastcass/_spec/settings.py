@@ -14,7 +14,7 @@ from fastcass._util.suggest import keywords_of, nearest, refuse_unknown
 from fastcass.errors import ConfigError
 
 _PREFIX = "FASTCASS_"
-_OTHER_VARIABLES = ["java_home"]  # Of the local server.
+_OTHER_VARIABLES = ["java_home", "fetch_java"]  # Of the local server.
 _MAX_READ_AHEAD_BYTES = 32 << 20
 _warned_of: set[str] = set()
 

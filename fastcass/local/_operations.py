@@ -32,9 +32,9 @@ def flush(server: Server, keyspace: str) -> None:
     _run(server, f"flush {keyspace}", ["flush", _checked(keyspace)])
 
 
-def compact(server: Server, keyspace: str) -> None:
-    """Run a major compaction of each table in `keyspace`. It does not flush first."""
-    _run(server, f"compact {keyspace}", ["compact", _checked(keyspace)])
+def compact(server: Server, keyspace: str, *tables: str) -> None:
+    """Run a major compaction of these tables, or of all in `keyspace`. It does not flush first."""
+    _run(server, f"compact {keyspace}", ["compact", *map(_checked, (keyspace, *tables))])
 
 
 def snapshot_tables(server: Server, names: Iterable[str]) -> dict[str, list[str]]:

@@ -34,6 +34,7 @@ EXEMPT = {
     r".*\.close": "The examples call it through `with`.",
     r"fastcass\.local\.\w+\.(start|stop|connect)": "The example of `LocalCassandra` covers them.",
     r"fastcass\.(Ragged|Padded)\.\w+": "The example of each class covers its rows.",
+    r"fastcass\.transformers\.Trainer(Mixin)?\.\w+": "They override those of Hugging Face.",
     r"fastcass\.errors\.\w+Error": "Each is caught as in the example of `Error`.",
     r"fastcass\.lightning\.Checkpointing\.on_\w+": "Only Lightning calls these hooks.",
 }
@@ -117,7 +118,7 @@ def write_script(name, folder):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name == STARTS_A_SERVER))
+        pytest.param(name, marks=[pytest.mark.slow] * name.startswith(STARTS_A_SERVER))
         for name in EXAMPLES
         if not name.startswith((TENSORFLOW, RAY))
     ],
