@@ -47,7 +47,7 @@ def run(data: bytes) -> None:
         folder = listing.Folder("snapshot", files, listing._definition(files))
         listing._checked_against_manifest(folder, [folder])
         version = name[:2] if name[2] == "-" else "nb"
-        (own,) = (c for c in listing._sstables_in(folder) if c["Data.db"].name.startswith(version))
+        (own,) = (c for c in listing.sstables_in(folder) if c["Data.db"].name.startswith(version))
         sstable, columns = SSTable(own, folder.definition, 1), folder.definition.schema.columns
         layout = table_layout(folder.definition, columns, 0)
         for tokens in pairwise(_TOKENS):

@@ -5,7 +5,7 @@ Each block is a heap block of its exact size, so that ASan sees an overrun of on
 
 import sys
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from random import Random
 
 import numpy as np
@@ -29,6 +29,7 @@ from tests.support.snapshots import NAME, SAMPLE
 _LISTING = list_snapshot([str(SAMPLE / "files")], TableName.parse(NAME))
 _FILES = [SSTable(each, _LISTING.definition, 3) for each in _LISTING.sstables]
 _NAMES = (*_LISTING.definition.schema.columns, "writetime(m)", "writetime(id)")
+_TABLE = table_layout(_LISTING.definition, _NAMES, 0)
 _RING = -(2**63), 2**63 - 1
 
 
@@ -37,8 +38,7 @@ def seeds():
     for number, file in enumerate(_FILES):
         for key in (4, 7, 10, 11, 12, 23, 29):
             token = token_of(key.to_bytes(4))
-            start, stop = file.extent(token - 1, token)
-            if start < stop:
+            for start, stop in file.extents(token - 1, token):
                 yield bytes([0, number, 255]) + bytes(file.data.read(start, stop)[: stop - start])
     shard = b"\0\1\x80\0" + bytes(range(32))
     for seed in range(1, 256):
@@ -49,6 +49,7 @@ def seeds():
         yield bytes([seed, 0, 255]) + b"\0\4\0\1a\0\x80" + row * 2 + b"\1"
 
 
+@cache
 def _generated(seed):
     """A table with any kinds of columns and orders, and a file of it."""
     random = Random(seed)
@@ -73,13 +74,13 @@ def run(data: bytes) -> None:
     if choice:
         table, file, columns = _generated(choice)
     else:
-        table, columns = table_layout(_LISTING.definition, _NAMES, 0), len(_NAMES)
+        table, columns = _TABLE, len(_NAMES)
         file = _FILES[number % 3].layout
     # The second file differs from the first in one byte, so their rows and cells collide.
     other = bytearray(data)
     other[cut * len(data) // 256] ^= number >> 2
     found = []
-    for extra, size in ((0, 16), (9999, 9999)):
+    for extra, size in ((30, 256), (9999, 9999)):
         files = [(file, partial(_block, own, extra), 0, len(own)) for own in (data, bytes(other))]
         with suppress(FormatError):
             found.append(_rows(Merger(table, files, *_RING), columns, size))

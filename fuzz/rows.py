@@ -6,6 +6,7 @@ Pages and slabs are heap blocks of their exact size, so that ASan sees an overru
 import io
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from random import Random
 
 import numpy as np
@@ -22,6 +23,7 @@ from fastcass._spec.columns import UNSET
 from fastcass.errors import Error
 from tests.support.encoding import cell, collection
 
+_HEADER_BYTES = 64
 _WIDTHS = {"boolean": 1, "tinyint": 1, "smallint": 2, "int": 4, "bigint": 8, "float": 4}
 _WIDTHS |= {"double": 8, "date": 4, "time": 8, "timestamp": 8, "uuid": 16, "varint": 3}
 _WIDTHS |= {"decimal": 7, "text": 2}
@@ -43,7 +45,6 @@ class _Case:
         self.row_count, self.cut = self._pick(range(70)), self._pick(range(70))
         outputs = [self._output(nulls) for _ in range(self._pick([1, 1, 2, 3]))]
         self.layout, self.skips_nulls = ArrayFormat(outputs, list, nulls), nulls == "skip"
-        self.header_bytes = self._input.tell()
 
     def _pick(self, choices):
         return choices[sum(self._input.read(1)) % len(choices)]
@@ -87,13 +88,15 @@ class _Case:
 def seeds():
     """Well-formed pages, which mutation alone would take long to find."""
     random = Random(0)
-    for _ in range(4000):
-        header = bytes([random.randrange(3), random.choice([1, 2, 34])]) + random.randbytes(120)
+    for _ in range(1500):
+        header = bytes([random.randrange(3), random.choice([1, 2, 34])]) + random.randbytes(
+            _HEADER_BYTES - 2
+        )
         with suppress(Error):
             case = _Case(header)
             row = b"".join(map(cell, map(_valid_cell, case.specs, case.lengths)))
             if len(page := row * case.row_count) < 3000:
-                yield header[: case.header_bytes] + page
+                yield header + page
 
 
 def _valid_cell(spec, length):
@@ -114,12 +117,18 @@ def _valid_cell(spec, length):
     return number
 
 
+@lru_cache(4096)
+def _case_of(header: bytes) -> _Case:
+    """Most mutations change only the page, and planning a layout takes longer than decoding it."""
+    return _Case(header)
+
+
 def run(data: bytes) -> None:
     try:
-        case = _Case(data)
+        case = _case_of(data[:_HEADER_BYTES])
     except Error:
         return
-    page = memoryview(np.frombuffer(data[case.header_bytes :], "uint8").copy())
+    page = memoryview(np.frombuffer(data[_HEADER_BYTES:], "uint8").copy())
     rows = Rows(len(case.specs))
     if rows.extend(page, case.row_count, sys.maxsize, "origin") is None:
         return

@@ -47,8 +47,14 @@ def overlapping(server: LocalCassandra) -> Path:
             for _ in range(3):
                 ids = random.permutation(workload.rows).astype("int32")
                 updated = ids[ids >= 3 * DELETED_ROWS][: int(UPDATED_SHARE * workload.rows)]
-                changes = {"id": updated, "f00": random.random(len(updated), "float32"), "label": updated % 10}
-                fastcass.write(workload.table_name, changes, if_exists="upsert", cluster=server.address)
+                changes = {
+                    "id": updated,
+                    "f00": random.random(len(updated), "float32"),
+                    "label": updated % 10,
+                }
+                fastcass.write(
+                    workload.table_name, changes, if_exists="upsert", cluster=server.address
+                )
                 for some in random.choice(3 * DELETED_ROWS, (DELETED_ROWS // 20, 20)).tolist():
                     session.execute(delete, [some])
                 flush(server, workload.keyspace)

@@ -54,7 +54,9 @@ def run(options: Options) -> Section:
             _log.info("snapshots: %s", workload.name)
             _compare(section, workload, folder, server, python, options)
         if has_blobs:
-            sizes = {each: snapshots.compacted(server, each) for each in (_A_TENTH, WORKLOADS["blob3k"])}
+            sizes = {
+                each: snapshots.compacted(server, each) for each in (_A_TENTH, WORKLOADS["blob3k"])
+            }
             section.targets.append(_memory(sizes))
     return section
 
@@ -69,16 +71,26 @@ def open_snapshot(job: Reading) -> Iterator[Client]:
             next(batches)
             details = {"first_batch_seconds": time.perf_counter() - started}
             count_rows(batches)
-        details |= {"first_epoch_seconds": time.perf_counter() - started, "growth": peak_rss() - before}
+        details |= {
+            "first_epoch_seconds": time.perf_counter() - started,
+            "growth": peak_rss() - before,
+        }
         yield Client(lambda: count_rows(loader), job.rows, details=details)
 
 
 def _compare(
-    section: Section, workload: Workload, folder: Path, server: LocalCassandra, python: str | None, options: Options
+    section: Section,
+    workload: Workload,
+    folder: Path,
+    server: LocalCassandra,
+    python: str | None,
+    options: Options,
 ) -> None:
     recording = observe.record(workload.table(server.address), workload.batch_size)
     name, rows = workload.name, recording.rows
-    ours = {OURS: [folder]} | ({REPLICAS: snapshots.as_replicas(folder)} if name == "tabular" else {})
+    ours = {OURS: [folder]} | (
+        {REPLICAS: snapshots.as_replicas(folder)} if name == "tabular" else {}
+    )
 
     def absent(client: str, error: BenchError) -> None:
         if client != CQLITE:
@@ -86,28 +98,51 @@ def _compare(
         section.absent.append({"Table": name, "Client": client, "Reason": str(error)[:200]})
 
     with ExitStack() as stack:
-        job = Job(replace(workload, partitions=rows // workload.rows_per_partition), server.host, server.port, recording)
-        clients = {CEILING: stack.enter_context(remote_client("bench.peers.ceiling:open_ceiling", job))}
+        job = Job(
+            replace(workload, partitions=rows // workload.rows_per_partition),
+            server.host,
+            server.port,
+            recording,
+        )
+        clients = {
+            CEILING: stack.enter_context(remote_client("bench.peers.ceiling:open_ceiling", job))
+        }
         for own, folders in ours.items():
             opening = remote_client(f"{__name__}:open_snapshot", Reading(workload, folders, rows))
             clients[own] = stack.enter_context(opening)
         try:
             if python and workload != snapshots.OVERLAPPING:
-                opening = remote_client("bench.peers.cqlite_reader:open_cqlite", (workload, folder), python)
+                opening = remote_client(
+                    "bench.peers.cqlite_reader:open_cqlite", (workload, folder), python
+                )
                 clients[CQLITE] = stack.enter_context(opening)
         except BenchError as error:
             absent(CQLITE, error)
         passes = time_until_precise(
-            clients, [(own, CEILING) for own in ours], rounds=options.rounds, seconds=options.seconds, failed=absent
+            clients,
+            [(own, CEILING) for own in ours],
+            rounds=options.rounds,
+            seconds=options.seconds,
+            failed=absent,
         )
     for client, own in passes.items():
         first = clients[client].details.get("first_epoch_seconds")
-        section.rows.append(rate_row(name, client, own) | {"First epoch, rows/s": first and rows / first})
+        section.rows.append(
+            rate_row(name, client, own) | {"First epoch, rows/s": first and rows / first}
+        )
     for own in ours:
-        bound = TIMES_THE_CEILING.get(name, TIMES_WHEN_MERGING) if own == OURS else TIMES_WHEN_MERGING
+        bound = (
+            TIMES_THE_CEILING.get(name, TIMES_WHEN_MERGING) if own == OURS else TIMES_WHEN_MERGING
+        )
         section.targets += [
             Target(name, f"{own}, over the ceiling", ratio(passes[own], passes[CEILING]), bound),
-            Target(name, f"{own}: seconds to the first batch", clients[own].details["first_batch_seconds"], 1, at_most=True),
+            Target(
+                name,
+                f"{own}: seconds to the first batch",
+                clients[own].details["first_batch_seconds"],
+                1,
+                at_most=True,
+            ),
         ]
 
 
@@ -118,4 +153,6 @@ def _memory(folders: dict[Workload, Path]) -> Target:
         job = Reading(workload, [folder], workload.rows, shuffle=False)
         with remote_client(f"{__name__}:open_snapshot", job) as client:
             growths.append(client.details["growth"])
-    return Target("blob3k", "memory at ten times the table", growths[1] / growths[0], 1.25, at_most=True)
+    return Target(
+        "blob3k", "memory at ten times the table", growths[1] / growths[0], 1.25, at_most=True
+    )

@@ -29,7 +29,9 @@ def open_cqlite(job: tuple[Workload, Path]) -> Iterator[Client]:
         with cqlite.open(Path(folder, "data"), schema=schema) as database:
 
             def read() -> int:
-                found = database.execute_streaming(f"SELECT {names} FROM {workload.keyspace}.{workload.name}")
+                found = database.execute_streaming(
+                    f"SELECT {names} FROM {workload.keyspace}.{workload.name}"
+                )
                 return sum(1 for _ in islice(found, rows))
 
             yield Client(read, rows, most_rounds=3)

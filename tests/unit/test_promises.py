@@ -33,7 +33,9 @@ def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/reference.md").read_text()
     names = {re.match(r"[\w.]+", line)[0] for line in PROMISED if line.startswith("fastcass.")}
     missing = {name for name in names if not re.search(rf"\b{name.split('.')[-1]}\b", reference)}
-    assert {name for name in missing if not re.search(r"(Checkpointing|Trainer\w*)\.", name)} == set()
+    assert {
+        name for name in missing if not re.search(r"(Checkpointing|Trainer\w*)\.", name)
+    } == set()
 
 
 @pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md"])

@@ -1,4 +1,4 @@
-"""Parses the `schema.cql` that Cassandra writes into a snapshot."""
+"""Parses the `schema.cql` of a snapshot or of a backup."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from fastcass._cql.types import MAX_NESTING, SCALARS, CqlType, parse_class
 from fastcass._spec.schema import Schema
 from fastcass.errors import SchemaError
 
-_COMMENT = r"/\*.*?\*/|(?://|--)[^\n]*"
+_COMMENT = r"/\*.*?\*/|(?://|--)[^\n]*|\$\$.*?\$\$"  # The last is the body of a function.
 _TOKEN = re.compile(rf"""{_COMMENT}|('(?:[^']|'')*'|"(?:[^"]|"")*"|-?\w[\w-]*|\S)""", re.DOTALL)
 _ARITIES = {"list": 1, "set": 1, "map": 2, "frozen": 1}
 
@@ -75,22 +75,23 @@ class _Tokens:
             depth += {"(": 1, "{": 1, ")": -1, "}": -1}.get(self.take(), 0)
 
 
-def parse_definition(text: str, file: str) -> Definition:
-    parser = _Parser(_Tokens(text), file)
+def parse_definition(text: str, file: str, wanted: TableName | None = None) -> Definition:
+    """With `wanted`, the text may define other tables too."""
+    parser = _Parser(_Tokens(text), file, wanted)
     parser.read_statements()
     if parser.name is None or not parser.partition_key:
         raise SchemaError(
-            f"{file} has no CREATE TABLE. It may be cut short, or be that of a materialized view "
-            "or a table with COMPACT STORAGE. Read such a table from the server."
+            f"{file} does not define {wanted or 'a table'}. If that is a materialized view, or has "
+            "COMPACT STORAGE, read it from the server. Otherwise the file may be cut short."
         )
     return parser.definition(parser.name)
 
 
 class _Parser:
-    def __init__(self, tokens: _Tokens, file: str) -> None:
+    def __init__(self, tokens: _Tokens, file: str, wanted: TableName | None) -> None:
         self.name: TableName | None = None
         self.partition_key: list[str] = []
-        self._tokens, self._file = tokens, file
+        self._tokens, self._file, self._wanted = tokens, file, wanted
         self._clustering_key: list[str] = []
         self._user_types: dict[str, CqlType] = {}
         self._columns: dict[str, _Column] = {}
@@ -129,6 +130,8 @@ class _Parser:
     def _read_user_type(self) -> None:
         tokens, fields = self._tokens, dict[str, CqlType]()
         keyspace, name = tokens.qualified_name()
+        if self._wanted and keyspace != self._wanted.keyspace:
+            return
         tokens.expect("(")
         while not tokens.accept(")"):
             field = tokens.name()
@@ -139,7 +142,9 @@ class _Parser:
 
     def _read_table(self) -> None:
         tokens = self._tokens
-        self.name = tokens.qualified_name()
+        if (table := tokens.qualified_name()) != (self._wanted or table):
+            return
+        self.name = table
         tokens.expect("(")
         while not tokens.accept(")"):
             if tokens.accept("primary key ("):

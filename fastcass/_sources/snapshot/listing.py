@@ -8,6 +8,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fastcass._cql.statements import TableName
+from fastcass._plan.partitioners import MURMUR3
+from fastcass._plan.ring import TokenRange
 from fastcass._sources.snapshot.definition import Definition, parse_definition
 from fastcass._sources.snapshot.storage import COPY_AGAIN, File, Storage
 from fastcass._spec.snapshot import without_secrets
@@ -31,6 +33,7 @@ class Listing(NamedTuple):
     sstables: list[Components]
     definition: Definition
     taken_at: int | None  # The latest second at which a node took its snapshot, if that is known.
+    ranges: Sequence[Sequence[TokenRange]]  # For each SSTable, the tokens that are read from it.
 
 
 def list_snapshot(places: Sequence[str], table: TableName) -> Listing:
@@ -49,14 +52,15 @@ def list_snapshot(places: Sequence[str], table: TableName) -> Listing:
                 f"{first}/{_SCHEMA} and {name}/{_SCHEMA} are of two different tables: their ids "
                 f"differ, as they do once {table} is dropped and made again. Leave one out."
             )
-    sstables = [each for folder in folders for each in _sstables_in(folder)]
+    sstables = [each for folder in folders for each in sstables_in(folder)]
     taken_at = ordered[0][0]
-    return Listing(sstables, definition, None if taken_at is None else int(taken_at))
+    ranges = [[MURMUR3.ring]] * len(sstables)
+    return Listing(sstables, definition, None if taken_at is None else int(taken_at), ranges)
 
 
 def _folders_of(place: str, table: TableName) -> list[Folder]:
     """Return the folder itself if it holds SSTables, or else the table's folders below it."""
-    storage, by_folder = _find(place)
+    storage, by_folder = find_files(place)
     folders = [
         Folder(storage.shown(path), files, _definition(files))
         for path, files in sorted(by_folder.items())
@@ -88,7 +92,7 @@ def _folders_of(place: str, table: TableName) -> list[Folder]:
     return own
 
 
-def _find(place: str) -> tuple[Storage, dict[str, dict[str, File]]]:
+def find_files(place: str) -> tuple[Storage, dict[str, dict[str, File]]]:
     """Return the files by folder. A folder whose name begins with a dot holds an index."""
     with needs_extra("snapshots"):
         from fsspec.core import url_to_fs
@@ -150,7 +154,7 @@ def _checked_against_manifest(folder: Folder, folders: Sequence[Folder]) -> floa
     return taken_at
 
 
-def _sstables_in(folder: Folder) -> Iterator[Components]:
+def sstables_in(folder: Folder) -> Iterator[Components]:
     found = defaultdict[str, Components](dict)
     for name, file in sorted(folder.files.items()):
         if (match := _COMPONENT.fullmatch(name)) and re.match(

@@ -1,8 +1,9 @@
 """Opens a table in a snapshot."""
 
 import json
+import sys
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 
 import xxhash
 
@@ -14,6 +15,7 @@ from fastcass._plan.shards import Sharding
 from fastcass._sources.base import TableInfo, TableSource
 from fastcass._sources.packed.opening import is_packed, open_packed
 from fastcass._sources.snapshot.listing import Listing, list_snapshot
+from fastcass._sources.snapshot.medusa import DROPPED_COLUMNS, Backup, is_backup
 from fastcass._sources.snapshot.packs import SnapshotStore
 from fastcass._sources.snapshot.scan import Workers
 from fastcass._sources.snapshot.source import SnapshotSource
@@ -34,26 +36,55 @@ def open_snapshot(
             f"A snapshot is sought only by token, so it cannot be sharded by {sharding.column!r}. "
             "Leave sharding= out."
         )
-    listing = list_snapshot(table.snapshot, name := TableName.parse(table.name))
+    name, places = TableName.parse(table.name), table.snapshot
+    if not any(map(is_backup, places)):
+        listing = list_snapshot(places, name)
+    elif len(places) == 1:
+        listing = _list_backup(Backup(places[0]), name, settings, lifetime)
+    else:
+        raise ConfigError("A backup of Medusa holds all nodes. Give snapshot= that one alone.")
+    source = _opened(listing, settings, lifetime)
+    if is_packed(source.info.schema):
+        return open_packed(table, sharding, settings, source.info, lambda _: SnapshotStore(source))
+    arc = reduce(lambda arc, split: split.of(arc), table._splits, source.info.ring)
+    source.info = source.info._replace(arc=arc)
+    return source
+
+
+def _opened(listing: Listing, settings: Settings, lifetime: Lifetime) -> SnapshotSource:
     is_local = all(each["Data.db"].storage.is_local for each in listing.sstables)
     workers, definition = Workers(settings, lifetime, is_local=is_local), listing.definition
-    opening = partial(SSTable, definition=definition, among=len(listing.sstables))
-    sstables = workers.map(opening, listing.sstables)
+    sstables = workers.map(
+        lambda n: SSTable(
+            listing.sstables[n], definition, len(listing.sstables), listing.ranges[n]
+        ),
+        range(len(listing.sstables)),
+    )
     now, ring = _time_of(listing, sstables), Arc((MURMUR3.ring,))
-
-    # Two snapshots of a table share its id, and one snapshot may lie in many places.
-    files = sorted({(each.statistics.digest, each.data.size) for each in sstables})
+    # Two snapshots of a table share its id, and one snapshot may lie in many places. States and
+    # caches hold this digest, so it must never change.
+    files = sorted({(each.statistics.digest, each.data.size, *each.ranges) for each in sstables})
     content = [definition.schema.id, files, now, definition.schema.types, definition.dropped_at]
     digest = xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())
-    schema = replace(
-        definition.schema, id=digest
-    )  # States and caches hold it, so it must not change.
-    info = TableInfo(name, schema, "snapshot", ring, ring, nodes=0, is_fixed=True)
-    own = info._replace(arc=reduce(lambda arc, split: split.of(arc), table._splits, ring))
-    source = SnapshotSource(own, definition, sstables, now, workers, Pool(settings.shuffle_bytes))
-    if is_packed(schema):
-        return open_packed(table, sharding, settings, info, lambda _: SnapshotStore(source))
-    return source
+    schema = replace(definition.schema, id=digest)
+    info = TableInfo(definition.name, schema, "snapshot", ring, ring, nodes=0, is_fixed=True)
+    return SnapshotSource(info, definition, sstables, now, workers, Pool(settings.shuffle_bytes))
+
+
+def _list_backup(
+    backup: Backup, name: TableName, settings: Settings, lifetime: Lifetime
+) -> Listing:
+    listing = backup.listing(name)
+    drops = _opened(backup.listing(DROPPED_COLUMNS, is_local=True), settings, lifetime)
+    columns = ("keyspace_name", "table_name", "column_name", "dropped_time")
+    dropped_at = {
+        column.decode(): 1000 * int.from_bytes(milliseconds, signed=True)
+        for keyspace, table, column, milliseconds in drops.first_rows(
+            columns, drops.info.ring, sys.maxsize
+        )
+        if column and milliseconds and (keyspace, table) == tuple(map(str.encode, name))
+    }
+    return listing._replace(definition=listing.definition._replace(dropped_at=dropped_at))
 
 
 def _time_of(listing: Listing, sstables: list[SSTable]) -> int:

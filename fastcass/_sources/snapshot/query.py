@@ -60,13 +60,13 @@ class Query:
         return self._filled(size)
 
     def _begin(self) -> Merger:
-        extents = [(each, *each.extent(*self._origin.tokens)) for each in self._selection.sstables]
-        extents = [(each, start, stop) for each, start, stop in extents if start < stop]
+        sstables, tokens = self._selection.sstables, self._origin.tokens
+        extents = [(each, *ends) for each in sstables for ends in each.extents(*tokens)]
         self._files = [each for each, _, _ in extents]
         self.input_bytes = sum(stop - start for _, start, stop in extents)
         share = _BLOCKS_BYTES // max(len(extents), 1)
-        files = [(each.layout, partial(_block, each, share), *ends) for each, *ends in extents]
-        return Merger(self._selection.layout, files, *self._origin.tokens)  # type: ignore[arg-type]
+        files = [(each.layout, partial(_block, each, share), a, b) for each, a, b in extents]
+        return Merger(self._selection.layout, files, *tokens)
 
     def _next_page(self, max_bytes: int) -> Page:
         """A page's memory is held as long as its rows, so it is made hardly larger than those."""

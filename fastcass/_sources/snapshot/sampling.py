@@ -64,7 +64,7 @@ def warn_of_gaps(
 
     def is_empty(number: int) -> bool:
         (tokens,) = ring.part(number, count).ranges
-        return not any(start < stop for start, stop in (e.extent(*tokens) for e in largest_first))
+        return not any(each.extents(*tokens) for each in largest_first)
 
     if gaps := sum(map_all(is_empty, range(count))):
         warnings.warn(

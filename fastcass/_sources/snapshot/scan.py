@@ -86,8 +86,7 @@ class Workers:
             fill()
             while running:
                 request, query, future = running[0]
-                pages = deque[Page]()
-                pages += _awaited(future, stopped, options)
+                pages = deque(_awaited(future, stopped, options))
                 running.popleft()
                 if not (is_done := query.merger.is_done):
                     running.appendleft((request, query, start(query)))
@@ -106,7 +105,7 @@ def _stop(stopped: Future[Any]) -> None:
         stopped.set_result(None)
 
 
-def _awaited(future: Future[T], stopped: Future[Any], options: ScanOptions) -> T:
+def _awaited(future: Future[list[Page]], stopped: Future[Any], options: ScanOptions) -> list[Page]:
     waits, timeout = options.meter.waits, options.timeout
     began, started = waits.stall.read(), time.perf_counter()
     with waits.timing("pages"):

@@ -1,10 +1,12 @@
 """One SSTable, opened: its header, its index and its data."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Protocol
 
 from fastcass._plan.partitioners import MURMUR3
+from fastcass._plan.ring import TokenRange
 from fastcass._sources.snapshot.data import CompressedData, Data, PlainData
 from fastcass._sources.snapshot.definition import Definition
 from fastcass._sources.snapshot.index import KeyIndex
@@ -31,10 +33,17 @@ class Index(Protocol):
 class SSTable:
     """Opening it reads its small components and the ends of the others, to see that it is whole.
 
-    `among` is the number of SSTables that are open together.
+    `among` is the number of SSTables that are open together. Only the tokens in `ranges` are read.
     """
 
-    def __init__(self, components: Components, definition: Definition, among: int) -> None:
+    def __init__(
+        self,
+        components: Components,
+        definition: Definition,
+        among: int,
+        ranges: Sequence[TokenRange] = (MURMUR3.ring,),
+    ) -> None:
+        self.ranges = ranges
         file = self.file = components["Data.db"]
         if not _VERSIONS.fullmatch(file.name):
             raise DataError(
@@ -72,8 +81,13 @@ class SSTable:
             self._index.position_after
         )
 
-    def extent(self, low: int, high: int) -> tuple[int, int]:
-        """Return the positions in the data between which the tokens in `(low, high]` are."""
+    def extents(self, low: int, high: int) -> list[tuple[int, int]]:
+        """Return the start and stop of each stretch of data that has tokens in `(low, high]`."""
+        own = ((max(low, start), min(high, end)) for start, end in self.ranges)
+        found = (self._extent(start, end) for start, end in own if start < end)
+        return [(start, stop) for start, stop in found if start < stop]
+
+    def _extent(self, low: int, high: int) -> tuple[int, int]:
         start = 0 if low == MURMUR3.ring.start else self._position(low)
         stop = self._position(high) if start < self.data.size else start
         if not start <= stop <= self.data.size:

@@ -83,7 +83,7 @@ class File:
             yield
         except FormatError as error:
             raise self.damaged(error.args[0]) from None
-        except (MalformedReplyError, ValueError, LookupError, OverflowError) as error:
+        except (MalformedReplyError, ValueError, LookupError, OverflowError, TypeError) as error:
             if isinstance(error, Error) and not isinstance(error, MalformedReplyError):
                 raise
             raise self.damaged("its content cannot be parsed") from None
