@@ -8,7 +8,7 @@ from importlib.metadata import version as _version
 
 from fastcass import errors
 from fastcass._loader import Loader
-from fastcass._ops.write import Written, write
+from fastcass._ops.write import Writer, Written, write
 from fastcass._pipeline.stats import Stats
 from fastcass._plan.shards import CompositeShards, RangeShards
 from fastcass._sources.base import Estimate
@@ -35,6 +35,7 @@ __all__ = [
     "Stats",
     "Table",
     "WriteTime",
+    "Writer",
     "Written",
     "errors",
     "mix",

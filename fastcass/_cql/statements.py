@@ -59,9 +59,10 @@ def select(
     )
 
 
-def insert(table: TableName, names: Sequence[str]) -> str:
-    markers = ", ".join("?" * len(names))
-    return f"INSERT INTO {table.quoted} ({', '.join(map(quote, names))}) VALUES ({markers})"
+def insert(table: TableName, names: Sequence[str], *, with_ttl: bool = False) -> str:
+    """Return an INSERT with a marker for each name, and then one for the time to live."""
+    values = f"({', '.join(map(quote, names))}) VALUES ({', '.join('?' * len(names))})"
+    return f"INSERT INTO {table.quoted} {values}{' USING TTL ?' if with_ttl else ''}"
 
 
 def create_keyspace(keyspace: str, replication: Mapping[str, str]) -> str:
@@ -75,13 +76,24 @@ def create_table(
     partition_key: Sequence[str],
     clustering_key: Sequence[str],
     comment: str,
+    descending: Sequence[str] = (),
 ) -> str:
     columns = ", ".join(f"{quote(name)} {cql_type}" for name, cql_type in types.items())
     key = ", ".join([f"({', '.join(map(quote, partition_key))})", *map(quote, clustering_key)])
+    order = ", ".join(f"{quote(n)} {'DESC' if n in descending else 'ASC'}" for n in clustering_key)
+    ordered = f"CLUSTERING ORDER BY ({order}) AND " if descending else ""
     return (
         f"CREATE TABLE {table.quoted} ({columns}, PRIMARY KEY ({key})) "
-        f"WITH comment = {_literal(comment)}"
+        f"WITH {ordered}comment = {_literal(comment)}"
     )
+
+
+def add_column(table: TableName, name: str, cql_type: str) -> str:
+    return f"ALTER TABLE {table.quoted} ADD {quote(name)} {cql_type}"
+
+
+def set_comment(table: TableName, comment: str) -> str:
+    return f"ALTER TABLE {table.quoted} WITH comment = {_literal(comment)}"
 
 
 def _literal(text: str) -> str:

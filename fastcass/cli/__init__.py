@@ -11,6 +11,7 @@ import click
 from fastcass._spec.settings import warn_of_unknown_variables
 from fastcass.cli._cache import cache
 from fastcass.cli._demo import demo
+from fastcass.cli._import import import_
 from fastcass.cli._inspect import inspect
 from fastcass.cli._server import server
 from fastcass.cli._settings import settings
@@ -45,5 +46,5 @@ def main() -> None:
     warn_of_unknown_variables()
 
 
-for command in (cache, demo, inspect, server, settings, tune):
+for command in (cache, demo, import_, inspect, server, settings, tune):
     main.add_command(command)

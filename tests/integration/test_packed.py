@@ -188,11 +188,10 @@ def test_what_cannot_work_is_refused_with_the_reason(db, sorted_table):
     for options, reason in [
         ({"if_exists": "upsert"}, "cannot add"),
         ({"key": "label"}, "its number"),
+        ({"ttl": 60}, "expire one by one"),
     ]:
         with pytest.raises(ConfigError, match=reason):
             fastcass.write("test.never", data, packed=True, **options, **to)
-    with pytest.raises(ConfigError, match="only with packed=True"):
-        fastcass.write("test.never", db.table(name), **to)
     with pytest.raises(ConfigError, match="where= cannot choose"):
         db.table(name, where="label = ?", params=[1]).read()
 

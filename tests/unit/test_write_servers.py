@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastcass
-from fastcass.errors import ClusterError, ConfigError, SchemaError
+from fastcass.errors import ClusterError, SchemaError
 from tests.support import encoding
 from tests.support.scripted import error
 from tests.unit.test_write import DONE, Sink, rows, upsert
@@ -127,15 +127,10 @@ def test_a_dropped_comment_that_recorded_nothing_gives_no_warning():
         assert create(node, {"id": [1], "value": [2]}).created
 
 
-def test_ttl_is_answered_with_the_tables_own_time_to_live():
-    with pytest.raises(ConfigError, match=r'ALTER TABLE "ks"."t" WITH default_time_to_live'):
-        fastcass.write("ks.t", rows(0, 1), ttl=60)
-
-
 @pytest.mark.parametrize(
     ("column", "advice"),
     [
-        ({"score": [0.5]}, r'Leave it out of data, or .*ALTER TABLE "ks"."t" ADD "score" double`'),
+        ({"score": [0.5]}, r'add_columns=True, or .*ALTER TABLE "ks"."t" ADD "score" double`'),
         ({"values": ["a"]}, r"Did you mean 'value'\?.*ADD \"values\" text`"),
         ({"emb": np.ones((1, 3), "float32")}, r"blob`.*dtype='float32', shape=\(3,\)"),
         ({"at": np.zeros(1, "M8[us]")}, r"timestamp`"),

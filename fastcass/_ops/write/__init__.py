@@ -1,5 +1,6 @@
-"""Storing arrays and frames in a table."""
+"""Storing arrays, frames, files and other tables in a table."""
 
 from fastcass._ops.write.api import Written, write
+from fastcass._ops.write.writer import Writer
 
-__all__ = ["Written", "write"]
+__all__ = ["Writer", "Written", "write"]

@@ -5,12 +5,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from fastcass._ops.write.frames import any_series, is_instance
+from fastcass._ops.write.rows import AS_COLUMNS, gathered, is_row
 from fastcass._ops.write.series import Series, UnfitError
 from fastcass.errors import ConfigError, DataError
 
 Batch = dict[str, Series]
 
-_FORMS = "a dict of arrays, a DataFrame, an Arrow table or record batch, or an iterable of those"
+_FORMS = (
+    "a dict of arrays, a DataFrame, an Arrow table or record batch, or an iterable of those or of "
+    "rows as dicts"
+)
 
 
 def is_one_batch(data: object) -> bool:
@@ -21,12 +25,13 @@ def is_one_batch(data: object) -> bool:
     )
 
 
-def batches_of(data: Any) -> Iterator[Batch]:
+def batches_of(data: Any, *, has_keys: bool = True) -> Iterator[Batch]:
+    """`has_keys` says whether `data` holds the table's key, which tells rows from batches."""
     if is_one_batch(data):
         return map(_batch, [data])
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise ConfigError(f"data is a {type(data).__name__}: give {_FORMS}.")
-    return map(_batch, data)
+    return map(_batch, gathered(data, has_keys=has_keys))
 
 
 def first_batch(batches: Iterator[Batch]) -> Batch | None:
@@ -51,28 +56,33 @@ def length_of(batch: Batch) -> int:
 
 
 @contextmanager
-def blaming(name: str, place: str = "") -> Iterator[None]:
+def blaming(name: str, place: str = "", *, advice: str = "") -> Iterator[None]:
     """Turn an `UnfitError` in the block into a `DataError` that names the column."""
     try:
         yield
     except UnfitError as reason:
-        raise DataError(f"The column {name!r} cannot be written{place}: {reason}.") from None
+        message = f"The column {name!r} cannot be written{place}: {reason}. {advice}"
+        raise DataError(message.rstrip()) from None
 
 
 def _batch(data: Any) -> Batch:
     if not is_one_batch(data):
         raise ConfigError(f"data holds a {type(data).__name__}, which has no names: give {_FORMS}.")
     is_arrow = is_instance(data, "pyarrow", "Table", "RecordBatch")
+    for_a_row = "If this dict is one row, put it into a list." * is_row(data)
     batch: Batch = {}
     columns = zip(data.column_names, data.columns, strict=True) if is_arrow else data.items()
     for name, column in columns:
         if not isinstance(name, str) or not name.strip() or name in batch:
             raise ConfigError(f"data has a column {name!r}: give each a string of its own as name.")
-        with blaming(name):
+        with blaming(name, advice=for_a_row):
             batch[name] = any_series(column)
     if not batch:
         raise ConfigError("data has no columns: give at least one.")
     if len({series.length for series in batch.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {series.length:,}" for name, series in batch.items())
-        raise DataError(f"The columns of a batch differ in rows: {lengths}. Make them equal.")
+        raise DataError(
+            f"The columns of a batch differ in rows: {lengths}. Make them equal. If each dict is "
+            f"one row, pass {AS_COLUMNS}."
+        )
     return batch

@@ -9,23 +9,18 @@ import numpy as np
 
 from fastcass._cql.messages import ColumnSpec
 from fastcass._cql.serializers import serializer
-from fastcass._cql.types import CqlType
+from fastcass._cql.values import decode_value
 from fastcass._cql.writes import NULL
 from fastcass._decode.forms import UUIDS, Form, form_of
 from fastcass._ops.write.casts import cast
+from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.objects import marking_nulls, to_numbers, to_objects
-from fastcass._ops.write.series import Array, Numbers, Piece, UnfitError, spread
+from fastcass._ops.write.series import Array, Numbers, Piece, StoredCells, UnfitError, spread
 from fastcass._sources.packed.cells import VARYING, ColumnData
 from fastcass._spec.columns import Column
+from fastcass._spec.recorded import spelled_out
 
 _SMALL_CELL_BYTES = 256  # Up to here, a copy costs less than a view.
-
-
-class TableColumn(NamedTuple):
-    """A column of the table: its CQL type, and any dtype and shape that are recorded for it."""
-
-    type: CqlType
-    column: Column
 
 
 class EncodedCells(NamedTuple):
@@ -70,6 +65,10 @@ def encode_column(piece: Piece, target: TableColumn) -> ColumnData:
 def _encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells | Array:
     """Where no row is null and all have one size, it returns an array with a cell's bytes a row."""
     kind, stored = target.type.kind, target.column
+    if isinstance(piece, StoredCells):
+        if _holds_alike(piece.source, target):
+            return _variable_cells(piece, [cell for cell in piece if cell is not None], null)
+        piece = [None if cell is None else _decoded(cell, piece.source) for cell in piece]
     piece = marking_nulls(piece, nan_is_null=kind not in ("float", "double"))
     form = form_of(ColumnSpec(stored.name, target.type), None)
     if kind != "blob" and (form is None or form.encoding == "spaced"):
@@ -177,6 +176,37 @@ def _objects(values: list[Any], target: TableColumn, null: bytes) -> EncodedCell
             raise UnfitError(
                 f"{value!r:.80} is not a valid {cql_type} ({error!s:.200}). Convert it"
             ) from None
+    return _variable_cells(values, bodies, null)
+
+
+def _holds_alike(source: TableColumn, target: TableColumn) -> bool:
+    """Return whether the bytes of a cell mean the same in both columns."""
+    if source.type != target.type:
+        return False
+    if target.type.kind != "blob" or not (source.column.dtype and target.column.dtype):
+        return True
+    return all(
+        getattr(source.column, option) == getattr(target.column, option)
+        for option in ("dtype", "shape", "ragged", "pad_to")
+    )
+
+
+def _decoded(cell: bytes, source: TableColumn) -> Any:
+    column = source.column
+    if source.type.kind != "blob" or not column.dtype:
+        return decode_value(source.type, cell)
+    is_bfloat16 = column.dtype == "bfloat16"
+    shape = column.shape if isinstance(column.shape, tuple) else (-1,)
+    try:
+        values = np.frombuffer(cell, "uint16" if is_bfloat16 else column.dtype)
+        values = values.reshape((-1, *shape) if column.ragged or column.pad_to else shape)
+    except ValueError:
+        raise UnfitError(f"a cell of {len(cell):,} bytes is no {spelled_out(column)}") from None
+    return (values.astype(np.uint32) << 16).view(np.float32) if is_bfloat16 else values
+
+
+def _variable_cells(values: list[Any], bodies: list[bytes], null: bytes) -> EncodedCells:
+    """Return the cells of `values`. `bodies` has the bytes of those that are not None."""
     sizes = np.fromiter(map(len, bodies), np.int64, len(bodies))
     valid = None if len(bodies) == len(values) else np.array([v is not None for v in values])
     return _with_nulls(EncodedCells(_heads(sizes), bodies, sizes + 4), valid, null)

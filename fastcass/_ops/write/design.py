@@ -13,7 +13,7 @@ import numpy as np
 
 from fastcass._cql.types import CqlType
 from fastcass._decode.forms import NUMBER_DTYPES
-from fastcass._ops.write.cells import TableColumn
+from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.objects import common_dtype, marking_nulls, to_numbers
 from fastcass._ops.write.series import Numbers, Series, UnfitError, chunks
 from fastcass._spec.columns import Column
@@ -41,6 +41,8 @@ _CLASSES: dict[Any, str] = {
 
 def design(name: str, series: Series) -> TableColumn:
     """Choose the CQL type of a new column, and the dtype and shape to record for it."""
+    if series.chosen:
+        return series.chosen
     if series.cql_type:
         return TableColumn(CqlType(series.cql_type), Column(name))
     if isinstance(empty := series.take(0, 0), Numbers):
@@ -68,7 +70,7 @@ def design(name: str, series: Series) -> TableColumn:
     if not dtypes:
         raise UnfitError(
             "the first batch has no value that shows its type. Give it as an array with a dtype, "
-            "masked where it is null"
+            "masked where it is null, or name its type in types="
         )
     if len(shapes) > 1 or empties:
         shapes = {(shape if is_ragged else shape[1:], True) for shape, is_ragged in shapes}
@@ -77,9 +79,19 @@ def design(name: str, series: Series) -> TableColumn:
     return _of_numbers(name, common_dtype(dtypes), *shapes.pop(), None)
 
 
-def declared(cql_type: CqlType) -> str:
-    """Return the type as CREATE TABLE spells it. A list is frozen, so that it is one cell."""
-    return f"frozen<{cql_type}>" if cql_type.members else str(cql_type)
+def design_as(name: str, series: Series, wanted: TableColumn) -> TableColumn:
+    """Return a new column of the type that the user wants. A blob still records its arrays."""
+    plain = wanted._replace(column=Column(name))
+    if wanted.type.kind != "blob":
+        return plain
+    try:
+        own = design(name, series)
+    except UnfitError:  # It may hold only nulls so far. Encoding names any other fault.
+        return plain
+    if own.type.kind == "blob":
+        return own
+    dtype = own.column.dtype or {kind: dtype for dtype, kind in _SAME.items()}.get(own.type.kind)
+    return plain._replace(column=Column(name, dtype=dtype, shape=())) if dtype else plain
 
 
 def _shape(numbers: Numbers) -> tuple[tuple[int, ...], bool]:
@@ -117,5 +129,5 @@ def _type_of(value: object) -> CqlType | None:
         return CqlType("list", (CqlType("text"),)) if len(value) else None
     raise UnfitError(
         f"fastcass chooses no type for a {type(value).__name__} such as {value!r:.60}. Convert it, "
-        "or create the table yourself and pass if_exists='upsert'"
+        "or name its type in types="
     )

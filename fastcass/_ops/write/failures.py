@@ -3,11 +3,16 @@
 from fastcass._cql.statements import TableName
 from fastcass._ops.write.creation import Creation
 from fastcass._ops.write.job import Job
-from fastcass.errors import Error
+from fastcass.errors import DataError, Error
 
 
 def explain(
-    error: BaseException, table: TableName, creation: Creation | None, job: Job | None
+    error: BaseException,
+    table: TableName,
+    creation: Creation | None,
+    job: Job | None,
+    *,
+    is_import: bool,
 ) -> None:
     """Add to `error` how far the write has come, and how to go on."""
     rows, done, complete = (
@@ -20,6 +25,12 @@ def explain(
             f"Its keys are generated, so start over: run `DROP TABLE {table}`, or choose another "
             "name, and write all of the data again."
         )
+    elif is_import:
+        remedy = (
+            "To go on, import it again with if_exists='upsert': writing a row twice does no harm."
+        )
+        if creation and isinstance(error, DataError):
+            remedy += f" To change a column's type, first run `DROP TABLE {table}`."
     else:
         remedy = (
             f"To go on, write again with if_exists='upsert', from row {complete:,} (counting from "

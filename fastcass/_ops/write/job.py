@@ -3,7 +3,7 @@
 Rows are encoded on the caller's thread, while the engine's thread sends earlier rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from fastcass._cql import statements, wire, writes
 from fastcass._cql.frames import MAX_FRAME_BYTES
 from fastcass._ops.write.batches import Batch, blaming, check_columns, length_of
 from fastcass._ops.write.bursts import bursts_of
-from fastcass._ops.write.cells import EncodedCells, TableColumn, encode
+from fastcass._ops.write.cells import EncodedCells, encode
+from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.creation import Creation
 from fastcass._ops.write.keys import GENERATED, Numbering, PrimaryKey, check_keys, joined
-from fastcass._ops.write.names import column_for
+from fastcass._ops.write.names import check_key_is_given, column_for
+from fastcass._ops.write.request import WriteRequest
 from fastcass._ops.write.series import chunks
 from fastcass._sources.cassandra.engine import Engine
 from fastcass._sources.cassandra.outflow import Outflow
@@ -25,19 +27,22 @@ from fastcass.errors import ConfigError, DataError, SchemaError
 
 
 class Job:
-    """Writes batches that have the columns of `first` to a table that exists."""
+    """Writes batches that have the columns of `first` to a table that exists.
+
+    `made` has the columns that this write has created or added.
+    """
 
     def __init__(
         self,
         engine: Engine,
         client: WritingClient,
         first: Batch,
+        request: WriteRequest,
         creation: Creation | None,
-        *,
-        upsert: bool,
+        made: Mapping[str, TableColumn],
     ) -> None:
         schema, table = client.schema, client.table
-        self._engine, self._client, self._upsert = engine, client, upsert
+        self._engine, self._client, self._upsert = engine, client, request.upsert
         self._is_created = creation is not None
         self._checked = first if creation else None  # Its keys were checked before the CREATE.
         self._numbering = Numbering() if creation and creation.generates_keys else None
@@ -46,22 +51,28 @@ class Job:
         # From the names in the data to those in the table.
         self._names = {name: column_for(name, first[name], schema.columns, table) for name in first}
         columns = [*(GENERATED.names if self._numbering else ()), *self._names.values()]
-        if missing := [name for name in self.key.names if name not in columns]:
-            raise SchemaError(
-                f"data lacks {', '.join(map(repr, missing))}, and if_exists='upsert' needs the "
-                f"whole key of {table}, which is {self.key}. Add that, or write a new table."
-            )
+        check_key_is_given(columns, schema, table)
+        # The time to live is bound after the columns.
+        self._ttl = [] if request.ttl is None else [wire.value(wire.int32(request.ttl))]
         try:
-            self._statement = engine.run(client.prepare(statements.insert(table, columns)))
+            insert = statements.insert(table, columns, with_ttl=bool(self._ttl))
+            self._statement = engine.run(client.prepare(insert))
         except ConfigError as refusal:
             raise SchemaError(f"Rows cannot be inserted into {table}: {refusal}.") from None
         recorded = read_comment(schema.comment, schema.types, table)
-        arrays = {name: record.column for name, record in recorded.items()}
-        arrays = arrays or (creation.arrays if creation else {})  # Some servers drop the comment.
+        arrays = {name: each.column for name, each in made.items()}  # The comment may lack these.
+        arrays |= {name: record.column for name, record in recorded.items()}
+        markers = self._statement.prepared.markers[: len(columns)]
         self._targets = {
             name: TableColumn(marker.type, arrays.get(name) or Column(name))
-            for name, marker in zip(columns, self._statement.prepared.markers, strict=True)
+            for name, marker in zip(columns, markers, strict=True)
         }
+        for name, wanted in request.types_of(list(first)).items():
+            if (held := self._targets[self._names[name]].type) != wanted.type:
+                raise SchemaError(
+                    f"The column {name!r} of {table} has the type {held}, and types= cannot change "
+                    f"it to {wanted.type}. Leave it out of types=, or write a new table."
+                )
         has_lists = any(schema.types[name].startswith("list<") for name in columns)
         self.outflow = Outflow(client, restamp=has_lists)
 
@@ -76,10 +87,14 @@ class Job:
         self._checked, self.batches = None, self.batches + bool(length_of(batch))
         for start, stop in chunks(list(batch.values())):
             cells = self._encode(batch, start, stop, writes.UNSET if is_new else writes.NULL)
-            count = EncodedCells([wire.short(len(cells))] * (stop - start), None, 2)
+            values = wire.short(len(cells) + len(self._ttl))
+            count, *ttl = (
+                EncodedCells([same] * (stop - start), None, len(same))
+                for same in (values, *self._ttl)
+            )
             keys = joined([cells[name] for name in self.key.partition])
             self._write_statics_once(cells, keys)
-            rows = joined([count, *(cells[name] for name in self._targets)])
+            rows = joined([count, *(cells[name] for name in self._targets), *ttl])
             is_composite = len(self.key.partition) > 1
             bursts = bursts_of(
                 rows, keys, is_composite, self._client.topology, self._client.settings
@@ -95,7 +110,7 @@ class Job:
     def _encode(self, batch: Batch, start: int, stop: int, null: bytes) -> dict[str, EncodedCells]:
         cells, place = {}, f" in rows {self.rows:,} to {self.rows + stop - start - 1:,}"
         for name, series in batch.items():
-            with blaming(name, place):
+            with blaming(name, place, advice=series.advice):
                 cells[name] = encode(series.take(start, stop), self._targets[name], null)
         sizes = np.zeros(stop - start, np.int64)
         for each in cells.values():

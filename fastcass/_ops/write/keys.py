@@ -12,7 +12,8 @@ from fastcass._cql.values import decode_value
 from fastcass._cql.wire import Reader
 from fastcass._cql.writes import NULL
 from fastcass._ops.write.batches import Batch, blaming, length_of
-from fastcass._ops.write.cells import EncodedCells, TableColumn, encode, fixed_cells
+from fastcass._ops.write.cells import EncodedCells, encode, fixed_cells
+from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.series import Array, UnfitError, chunks, spread
 from fastcass.errors import ConfigError, DataError
 
@@ -103,8 +104,9 @@ def check_keys(
     def keys_of(start: int, stop: int) -> list[EncodedCells]:
         parts = []
         for name in key.names:
-            with blaming(name):
+            with blaming(name, advice=batch[name].advice):
                 parts.append(cells := encode(batch[name].take(start, stop), targets[name], NULL))
+            with blaming(name):
                 if NULL in cells.heads:
                     row = first_row + start + cells.heads.index(NULL)
                     raise UnfitError(f"it is in the key, and null in row {row:,}. Give it a value")

@@ -1,37 +1,29 @@
 """What goes into a packed table, as pages of rows: the user's batches, or another table."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from itertools import chain
 from typing import Any, NamedTuple
 
 from fastcass._cql.page import Page
+from fastcass._cql.statements import TableName
 from fastcass._native.decoder import to_rows
-from fastcass._ops.count import undecoded
-from fastcass._ops.write.batches import (
-    Batch,
-    batches_of,
-    blaming,
-    check_columns,
-    first_batch,
-    is_one_batch,
-    length_of,
-)
-from fastcass._ops.write.cells import TableColumn, encode_column
-from fastcass._ops.write.design import declared, design
+from fastcass._ops.write.batches import Batch, blaming, check_columns, first_batch
+from fastcass._ops.write.cells import encode_column
+from fastcass._ops.write.columns import TableColumn
+from fastcass._ops.write.copies import open_original
+from fastcass._ops.write.creation import designed
+from fastcass._ops.write.feed import OpenFeed, memory_feed
 from fastcass._ops.write.keys import GENERATED
+from fastcass._ops.write.request import WriteRequest
 from fastcass._ops.write.series import chunks
-from fastcass._pipeline.counting import all_slices
 from fastcass._pipeline.opening import OpenTable
 from fastcass._pipeline.stages.base import RowFilter
-from fastcass._sources.base import ScanOptions
 from fastcass._sources.packed.manifest import Manifest, PackedColumn
 from fastcass._sources.packed.source import PackedSource
-from fastcass._spec.columns import Column, takes_whole_values
-from fastcass._spec.recorded import Recorded, make_comment
+from fastcass._spec.recorded import make_comment
 from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec, stages_of
-from fastcass._util.metrics import Meter
+from fastcass._spec.table import TableSpec
 from fastcass.errors import ConfigError
 
 
@@ -42,44 +34,42 @@ class Samples(NamedTuple):
     total: int | None = None  # How many there are, if that is known.
 
 
-def samples_of_data(data: Any, stack: ExitStack) -> Samples:
+def samples_of_feed(open_feed: OpenFeed, request: WriteRequest, stack: ExitStack) -> Samples:
     """The first batch decides the types, as it does for a plain table."""
-    batches = batches_of(data)
-    if (first := first_batch(batches)) is None:
+    feed = open_feed({name: each.type for name, each in request.types.items()}, stack)
+    if (first := first_batch(feed.batches)) is None:
         raise ConfigError("data has no batches, so the table's columns are unknown.")
-    targets = {}
-    for name, series in first.items():
-        with blaming(name):
-            targets[name] = design(name, series)
-    columns = tuple(PackedColumn(n, each.type, declared(each.type)) for n, each in targets.items())
-    recorded = {c.name: Recorded(c.declared, targets[c.name].column) for c in columns}
+    targets = designed(first, request.types_of(list(first)))
+    columns = tuple(PackedColumn(name, each.type, each.declared) for name, each in targets.items())
+    comment = make_comment({name: each.recorded for name, each in targets.items()})
+    key = feed.layout.key if feed.layout else GENERATED
     return Samples(
-        Manifest(columns, make_comment(recorded), is_clustered=False),
-        _encoded(chain(iter([first]), batches), targets),
+        Manifest(columns, comment, is_clustered=bool(key.clustering) and key != GENERATED),
+        _encoded(chain(iter([first]), feed.batches), targets),
         RowFilter((), tuple(targets)),
-        length_of(first) if is_one_batch(data) else None,
+        feed.total,
     )
+
+
+def samples_of_data(data: Any, stack: ExitStack) -> Samples:
+    """Return the samples of arrays in memory, with the types that `write` would choose."""
+    return samples_of_feed(memory_feed(data, has_keys=True), WriteRequest(TableName("", "")), stack)
 
 
 def samples_of_table(table: TableSpec, settings: Settings, stack: ExitStack) -> Samples:
     """The cells of the table's columns are copied as they are. Closing `stack` stops reading."""
-    if grouping := stages_of(table).grouping:
-        raise ConfigError(
-            f"A packed table holds single rows, so it cannot be written from {grouping!r}. For "
-            "a fast copy of those, give their loader a cache=."
-        )
-    opened = stack.enter_context(closing(undecoded(table, settings))).open()
-    schema, columns, recorded = opened.projection.schema, {}, dict[str, Recorded]()
-    for entry, selected in opened.projection.entries:
-        for column in selected:
-            name, cql_type = (column.whole or column.spec)[:2]
-            declared_type = schema.declared_type(name)
-            columns[name] = PackedColumn(name, cql_type, declared_type, column.can_be_null)
-            if isinstance(entry, Column) and entry.dtype and takes_whole_values(entry):
-                recorded.setdefault(name, Recorded(declared_type, entry))
-    manifest = Manifest(tuple(columns.values()), make_comment(recorded), _is_clustered(opened))
-    pages = opened.pages.pages(all_slices(opened), ScanOptions(opened.row_filter.names, Meter()))
-    return Samples(manifest, stack.enter_context(closing(pages)), opened.row_filter)
+    opened, copied, pages = open_original(table, settings, stack)
+    nullable = {
+        (column.whole or column.spec).name: column.can_be_null
+        for _, selected in opened.projection.entries
+        for column in selected
+    }
+    columns = tuple(
+        PackedColumn(name, each.type, each.declared, nullable[name])
+        for name, each in copied.items()
+    )
+    comment = make_comment({name: each.recorded for name, each in copied.items()})
+    return Samples(Manifest(columns, comment, _is_clustered(opened)), pages, opened.row_filter)
 
 
 def _is_clustered(table: OpenTable) -> bool:
@@ -94,9 +84,9 @@ def _encoded(batches: Iterator[Batch], targets: dict[str, TableColumn]) -> Itera
     for batch in batches:
         check_columns(batch, targets, row)
         for start, stop in chunks(list(batch.values())):
-            columns = []
+            columns, place = [], f" in rows {row:,} to {row + stop - start - 1:,}"
             for name, target in targets.items():
-                with blaming(name, f" in rows {row:,} to {row + stop - start - 1:,}"):
+                with blaming(name, place, advice=batch[name].advice):
                     columns.append(encode_column(batch[name].take(start, stop), target))
             count, data = to_rows(columns, stop - start, None, bytearray)
             yield Page(data, count, len(columns))

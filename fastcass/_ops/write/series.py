@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcass._ops.write.columns import TableColumn
 from fastcass._util.containers import Masked, Padded, Ragged
 
 Array = NDArray[Any]
@@ -42,6 +43,14 @@ class Numbers(NamedTuple):
         return Numbers(values, self.dtype, self.lengths[kept], valid)
 
 
+class StoredCells(list[bytes | None]):
+    """Some rows of another table's column, as the server encodes them."""
+
+    def __init__(self, cells: list[bytes | None], source: TableColumn) -> None:
+        super().__init__(cells)
+        self.source = source
+
+
 Piece = Numbers | list[Any]  # In a list, a null is None.
 
 
@@ -53,6 +62,8 @@ class Series(NamedTuple):
     sizes: int | Array  # Roughly, the bytes of each row.
     cql_type: str | None = None  # The type of its Python values, if their source declares one.
     padding: tuple[int, Any] | None = None  # The width and the pad value of a `Padded`.
+    chosen: TableColumn | None = None  # The column to create, where the source has decided that.
+    advice: str = ""  # What to add to the error for a value that does not fit.
 
 
 def chunks(columns: Sequence[Series]) -> Iterator[tuple[int, int]]:
@@ -78,7 +89,7 @@ def series_of(column: Any) -> Series:
     if isinstance(column, np.ma.MaskedArray):
         return masked(series_of(column.data), ~np.ma.getmaskarray(column))
     if isinstance(column, list | tuple | range):
-        sizes = np.fromiter(map(_size, column), np.int64, len(column))
+        sizes = np.fromiter(map(size_of, column), np.int64, len(column))
         return Series(len(column), lambda start, stop: list(column[start:stop]), sizes)
     if not len(getattr(column, "shape", ())):
         raise UnfitError(f"it is a {type(column).__name__}. Give an array or a list of rows")
@@ -147,7 +158,7 @@ def _ragged(values: Any, offsets: Array) -> Series:
     def take(start: int, stop: int) -> Numbers:
         return Numbers(*_numeric(values[offsets[start] : offsets[stop]]), lengths[start:stop])
 
-    return Series(len(lengths), take, lengths * _size(values[:1]))
+    return Series(len(lengths), take, lengths * size_of(values[:1]))
 
 
 def _padded(values: Any, lengths: Array) -> Series:
@@ -163,7 +174,7 @@ def _padded(values: Any, lengths: Array) -> Series:
     if len(lengths) and lengths.min() < width:
         filler = as_array(values[int(lengths.argmin()), -1])[0]
         pad = filler.flat[0].item() if filler.size and filler.dtype.kind in "biuf" else 0
-    return Series(len(lengths), take, _size(values[:1]), padding=(width, pad))
+    return Series(len(lengths), take, size_of(values[:1]), padding=(width, pad))
 
 
 def _numeric(rows: Any) -> tuple[Array, str]:
@@ -184,9 +195,9 @@ def _counts(counts: Any) -> Array:
     return array.astype(np.int64, copy=False)
 
 
-def _size(value: Any) -> int:
+def size_of(value: Any) -> int:
     if isinstance(value, str | bytes | bytearray):
         return len(value)
     if isinstance(value, list | tuple):
-        return len(value) * _size(value[0]) if value else 0
+        return len(value) * size_of(value[0]) if value else 0
     return int(getattr(value, "nbytes", 8))
