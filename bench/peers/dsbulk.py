@@ -3,6 +3,8 @@
 It cuts the ring itself, and cannot be told to read a sample in parallel. So one unload of the whole
 table is warmed up and then frozen, and each pass lets it write a fixed number of further rows.
 An unload of the first slice has its row count and values checked, and times the first batch.
+
+`load` is its other direction, for the mode `importing`.
 """
 
 import base64
@@ -34,6 +36,7 @@ VERSION = "1.11.0"
 _WARM_SECONDS, _PASS_SECONDS = 10, 1
 _QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")  # Better for so short a run.
 _LINE_CHARACTERS = 1 << 20
+_DRIVER = "datastax-java-driver"
 
 
 def jar() -> Path:
@@ -81,6 +84,24 @@ def open_dsbulk(job: Job) -> Iterator[Client]:
 
         details = {"concurrency": _concurrency(job)}
         yield Client(read, rows, [unload.process], PEER_ROUNDS, lambda: training, details)
+
+
+def load(file: Path, table: str, address: str) -> None:
+    """Load a CSV file with a header into a table that exists, with DSBulk's default settings."""
+    keyspace, _, name = table.partition(".")
+    with tempfile.TemporaryDirectory() as scratch:
+        values = {
+            "dsbulk.connector.csv.url": str(file),
+            "dsbulk.schema.keyspace": keyspace,
+            "dsbulk.schema.table": name,
+            f"{_DRIVER}.basic.request.consistency": "LOCAL_QUORUM",
+        }
+        settings = Path(scratch, "dsbulk.conf")
+        settings.write_text(_with_connection(values, address, scratch))
+        command = [_java(), "-jar", jar(), "load", "-f", settings]
+        done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise BenchError(f"It failed: {' '.join(done.stderr.split())[-300:]}")
 
 
 class _Unload:
@@ -146,27 +167,33 @@ def _unload(job: Job, query: str, *java_options: str) -> Iterator[_Unload]:
 
 
 def _settings(job: Job, query: str, log_folder: str) -> str:
-    driver = "datastax-java-driver"
     values = {
         "dsbulk.schema.query": query,
         "dsbulk.connector.csv.header": False,
         "dsbulk.connector.csv.maxCharsPerColumn": -1,
         "dsbulk.engine.maxConcurrentQueries": _concurrency(job),
+        f"{_DRIVER}.basic.request.page-size": first_slice(job).page_rows[0],
+    }
+    return _with_connection(values, f"{job.host}:{job.port}", log_folder)
+
+
+def _with_connection(own: dict[str, Any], address: str, log_folder: str) -> str:
+    """Return the text of a settings file."""
+    values = own | {
         "dsbulk.log.directory": log_folder,
         "dsbulk.log.verbosity": "quiet",
         "dsbulk.log.checkpoint.enabled": False,
-        f"{driver}.basic.contact-points": [f"{job.host}:{job.port}"],
-        f"{driver}.basic.request.page-size": first_slice(job).page_rows[0],
-        f"{driver}.advanced.protocol.version": "V4",
+        f"{_DRIVER}.basic.contact-points": [address],
+        f"{_DRIVER}.advanced.protocol.version": "V4",
     }
     if local_dc := os.environ.get("FASTCASS_LOCAL_DC"):
-        values[f"{driver}.basic.load-balancing-policy.local-datacenter"] = local_dc
+        values[f"{_DRIVER}.basic.load-balancing-policy.local-datacenter"] = local_dc
     lines = [f"{key} = {json.dumps(value)}" for key, value in values.items()]
     if login():  # DSBulk reads the variables itself, so no file or command line has the password.
         lines += [
-            f"{driver}.advanced.auth-provider.class = PlainTextAuthProvider",
-            f"{driver}.advanced.auth-provider.username = ${{FASTCASS_USERNAME}}",
-            f"{driver}.advanced.auth-provider.password = ${{FASTCASS_PASSWORD}}",
+            f"{_DRIVER}.advanced.auth-provider.class = PlainTextAuthProvider",
+            f"{_DRIVER}.advanced.auth-provider.username = ${{FASTCASS_USERNAME}}",
+            f"{_DRIVER}.advanced.auth-provider.password = ${{FASTCASS_PASSWORD}}",
         ]
     return "\n".join(lines)
 

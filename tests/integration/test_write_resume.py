@@ -10,20 +10,20 @@ import fastcass
 from tests.support.manual import python_blocks
 from tests.support.ranks import ROOT, job_environment
 
-# The process dies as it takes a batch, while the rows before it may still be on their way.
+# The process dies as it writes a batch, while the rows before it may still be on their way.
 KILLER = """
 import os, signal, sys
 import fastcass
 
-def deadly(batches):
-    for batch in batches:
-        taken.append(batch)
-        if len(taken) == int(sys.argv[1]):
-            os.kill(os.getpid(), signal.SIGKILL)
-        yield batch
+def deadly(writer, batch):
+    taken.append(batch)
+    if len(taken) == int(sys.argv[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    write(writer, batch)
+    print(len(batch["id"]))
 
-taken, write = [], fastcass.write
-fastcass.write = lambda name, data, **options: print(write(name, deadly(data), **options).rows)
+taken, write = [], fastcass.Writer.write
+fastcass.Writer.write = deadly
 """
 
 

@@ -197,6 +197,12 @@ def test_json_lines_keep_their_types_and_missing_keys_are_nulls(saved, small_bat
     assert [values[1:] for _, values in found.values()] == [[2] * 100] + [[None] * 100] * 6
 
 
+def test_objects_with_any_keys_can_be_a_map(saved):
+    counts = [{"a": 1}, {"b": 2}, None]
+    path = saved([{"counts": each} for each in counts], "a.jsonl")
+    assert imported(path, {"counts": "map<text, int>"}) == {"counts": ("map<text, int>", counts)}
+
+
 @pytest.mark.parametrize("encoding", [None, "utf-16"])
 def test_json_lines_from_windows(saved, encoding):
     content = '{"name": "Zoë"}\r\n\r\n{"name": "Al"}'.encode(encoding or "utf-8-sig")

@@ -181,13 +181,9 @@ def _objects(values: list[Any], target: TableColumn, null: bytes) -> EncodedCell
 
 def _holds_alike(source: TableColumn, target: TableColumn) -> bool:
     """Return whether the bytes of a cell mean the same in both columns."""
-    if source.type != target.type:
-        return False
-    if target.type.kind != "blob" or not (source.column.dtype and target.column.dtype):
-        return True
-    return all(
-        getattr(source.column, option) == getattr(target.column, option)
-        for option in ("dtype", "shape", "ragged", "pad_to")
+    options = ("dtype", "shape", "ragged", "pad_to") if target.column.dtype else ()
+    return source.type == target.type and all(
+        getattr(source.column, option) == getattr(target.column, option) for option in options
     )
 
 

@@ -65,8 +65,10 @@ class Session(Closing):
         """The types that are known before any data is: the table's, and those of `types=`."""
         types = {}
         for name, text in self._client.schema.types.items() if self._client else ():
-            with suppress(ValueError):  # No file has a text form for a user-defined type.
+            try:
                 types[name] = parse_type(text)[0]
+            except ValueError:  # The schema gives only the name of a user-defined type.
+                types[name] = CqlType("udt", name=text)
         return types | {name: column.type for name, column in self._request.types.items()}
 
     def store(self, feed: Feed) -> None:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from fastcass._cql.types import CqlType
+from fastcass._ops.write.arrow import values_of
 from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.files import texts
 from fastcass._ops.write.frames import any_series
@@ -56,6 +57,12 @@ class Plan(NamedTuple):
             column = texts.convert(
                 column, self.from_text, self.decimal, is_chosen=not self.is_given
             )
+        elif self.from_text and self.from_text.kind == "map" and types.is_struct(column.type):
+            # pyarrow gives each JSON object the keys of all the others too, as nulls.
+            column = [
+                row and {key: value for key, value in row.items() if value is not None}
+                for row in values_of(column)
+            ]
         if self.narrowed is not None and column.null_count < len(column):
             column = _cast(column, self.narrowed)
         chosen = TableColumn(self.chosen, Column(self.name)) if self.chosen else None

@@ -1,7 +1,7 @@
 """Turns Parquet, CSV and JSON Lines files into batches that all have the columns of the first."""
 
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -36,8 +36,9 @@ def batches_in(
 ) -> Generator[Batch, None, None]:
     """Yield the rows of all files. If there are none, yield one batch without rows."""
     fitter, empty = _Fitter(listing, options, types), None
+    typed = {name.lower() for name in types}
     for path in listing.files:
-        for columns in _columns_in(path, listing, options):
+        for columns in _columns_in(path, listing, options, typed):
             if len(next(iter(columns.values()))):
                 yield fitter.batch(columns, path)
             else:
@@ -111,13 +112,15 @@ class _Fitter:
         return aligned
 
 
-def _columns_in(path: Path, listing: Listing, options: FileOptions) -> Iterator[Columns]:
+def _columns_in(
+    path: Path, listing: Listing, options: FileOptions, typed: Collection[str]
+) -> Iterator[Columns]:
     from_folders = _folder_values(path, listing.root)
     with closing(_READERS[listing.format](path, options)) as batches:
         for batch in batches:
             columns: Columns = {}
             for title, whole in zip(batch.column_names, batch.columns, strict=True):
-                for name, column in _flattened(title, whole):
+                for name, column in _flattened(title, whole, typed):
                     if name in columns or not name.strip():
                         raise DataError(f"{path} has a column {name!r}: give each its own name.")
                     columns[name] = column
@@ -131,12 +134,12 @@ def _columns_in(path: Path, listing: Listing, options: FileOptions) -> Iterator[
             yield columns
 
 
-def _flattened(name: str, column: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the column as one array, or a column for each field if it is a struct."""
+def _flattened(name: str, column: Any, typed: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """Yield the column as one array. A struct whose type is not given yields each of its fields."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    if pa.types.is_struct(column.type):
+    if pa.types.is_struct(column.type) and name.lower() not in typed:
         for field, values in zip(column.type, column.flatten(), strict=True):
-            yield from _flattened(f"{name}_{field.name}", values)
+            yield from _flattened(f"{name}_{field.name}", values, typed)
     else:
         yield name, column
 
