@@ -103,6 +103,10 @@ def import_(source: str, table: str, as_json: bool, **options: Any) -> None:
         written = write(table, data, **options, **settings)
     except Error as error:
         raise click.ClickException(_KEYWORD.sub(_as_option, str(error))) from error
+    except (KeyboardInterrupt, OSError) as error:
+        for note in getattr(error, "__notes__", ()):  # What was stored. Click would not show it.
+            click.echo(_KEYWORD.sub(_as_option, note), err=True)
+        raise
     if as_json:
         echo_json(asdict(written))
         return

@@ -20,10 +20,19 @@ from fastcass._cql.writes import NULL
 from fastcass._ops.write.batches import blaming
 from fastcass._ops.write.cells import encode
 from fastcass._ops.write.creation import designed
-from fastcass._ops.write.files import FileOptions, delimited, file_feed, json_lines, parquet
+from fastcass._ops.write.files import (
+    FileOptions,
+    delimited,
+    file_feed,
+    json_lines,
+    parquet,
+    tabular,
+)
 from fastcass._ops.write.keys import joined
 from fastcass._ops.write.request import _types
 from fastcass.errors import ConfigError, DataError
+from tests.support.commands import run
+from tests.unit.test_write import Sink
 
 CLEAN = 'id,name,price,day\n1,Zoë,1234.5,2024-01-02\n2,"A, B",0.25,2024-03-14\n3,,7,2024-12-01\n'
 TABLE = {
@@ -127,6 +136,7 @@ def test_a_csv_file_as_people_save_it_gives_the_same_table(saved, content, name,
         (",,,\n" + CLEAN, "empty rows above its header.*skip_rows=1"),
         (CLEAN.partition("\n")[2], "looks like values"),
         (CLEAN.encode("cp1252"), "not UTF-8 text.*encoding="),
+        (separated(";").replace("4.5", "4,5").encode("cp1252"), "not UTF-8 text.*encoding="),
         (CLEAN.encode("utf-16"), "not UTF-8 text.*encoding="),
         (CLEAN.encode("utf-16-le"), "not UTF-8 text.*encoding="),
         (CLEAN + "4,Cut", r"a row of 2 cell\(s\), '4,Cut'"),
@@ -280,6 +290,25 @@ def test_a_later_misfit_names_a_remedy_that_works(saved, small_batches, usual, o
     kind, found = imported(path, {"x": remedy})["x"]
     assert (kind, len(found)) == (remedy, 201)
     assert found[-1] != found[0]
+
+
+def test_a_compressed_file_that_is_cut_short_is_named(saved):
+    with pytest.raises(DataError, match=r"a\.csv\.gz cannot be read"):
+        imported(saved(gzip.compress(CLEAN.encode())[:-12], "a.csv.gz"))
+
+
+def test_ctrl_c_in_the_command_says_what_was_stored(saved, monkeypatch):
+    def interrupted(*arguments):
+        yield from read(*arguments)
+        raise KeyboardInterrupt
+
+    read = tabular.batches_in
+    monkeypatch.setattr(tabular, "batches_in", interrupted)
+    with Sink("bigint") as node:
+        path = saved("id,value\n1,2\n")
+        result = run("import", path, "ks.t", "--if-exists=upsert", "--hosts", node.address)
+    assert result.exit_code == 1
+    assert "import it again with --if-exists upsert" in result.output
 
 
 def test_a_damaged_parquet_file_is_named(saved):

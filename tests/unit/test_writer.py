@@ -4,6 +4,7 @@ import datetime as dt
 import gc
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -95,14 +96,17 @@ def test_the_loops_own_exception_says_what_was_stored(node):
 
 
 def test_threads_can_share_a_writer(node):
+    writer, together = writer_of(node), threading.Barrier(3)
+
     def work(first):
+        together.wait()
         for start in range(first, first + 200, 10):
             writer.write(rows(start, start + 10))
 
-    with writer_of(node) as writer:
-        threads = [threading.Thread(target=work, args=[first]) for first in (0, 200, 400)]
-        for step in (threading.Thread.start, threading.Thread.join):
-            list(map(step, threads))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, [0, 200, 400]))
+    with pytest.raises(DataError, match="600 rows were written"):  # They share one count.
+        writer.write({"id": [None], "value": [b""]})
     assert sorted(node.stored) == list(range(600))
 
 

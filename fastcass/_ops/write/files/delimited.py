@@ -46,14 +46,14 @@ class _CsvFile:
         self._bad_row: Any = None
 
     def batches(self) -> Iterator[Any]:
-        with self._reader([], lambda row: "skip") as reader:
-            header = reader.schema.names
+        header = self._header()
         self._names = [name.strip() for name in header]
         self._check_header()
         # In a file that has spaces around its names, those around its values mean nothing either.
         is_padded = len(header) > 1 and all(name != name.strip() for name in header[1:])
         last_cell = None
-        with self._reader(header, self._on_bad_row) as reader:
+        stream, encoding = open_bytes(self._path), self._options.encoding
+        with self._reader(stream, encoding, header, self._on_bad_row) as reader:
             yield self._named([pa.array([], pa.string())] * len(header))  # It may have no rows.
             for batch in reader:
                 if len(batch):
@@ -74,7 +74,7 @@ class _CsvFile:
                 f"{self._delimiter!r} is not what separates its cells, pass delimiter=. Otherwise "
                 "correct or remove that row."
             )
-        if "UTF8" in reason:
+        if "UTF8" in reason or "\ufffd" in reason:
             return wrong_encoding(self._path, self._options.encoding)
         if "straddl" in reason:
             return DataError(
@@ -85,19 +85,33 @@ class _CsvFile:
             return DataError(f"{self._path} has no header line. Check the file and skip_rows=.")
         return DataError(f"{self._path} cannot be read as CSV: {reason}.")
 
+    def _header(self) -> list[str]:
+        """The first block is decoded before it is parsed, so a wrong encoding is named first."""
+        with open_as_utf8(self._path, self._options.encoding) as stream:
+            start = stream.read(_BLOCK_BYTES)
+        whole = start.decode(errors="ignore").encode()  # The block may end inside a character.
+        with self._reader(pa.BufferReader(whole), None, [], lambda row: "skip") as reader:
+            return list(reader.schema.names)
+
     @contextmanager
-    def _reader(self, as_text: list[str], on_bad_row: Callable[[Any], str]) -> Iterator[Any]:
+    def _reader(
+        self,
+        stream: Any,
+        encoding: str | None,
+        as_text: list[str],
+        on_bad_row: Callable[[Any], str],
+    ) -> Iterator[Any]:
         reading = csv.ReadOptions(
             use_threads=False,
             block_size=_BLOCK_BYTES,
             skip_rows=self._options.skip_rows or 0,
-            encoding=self._options.encoding or "utf-8",
+            encoding=encoding or "utf-8",
         )
         parsing = csv.ParseOptions(
             delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=on_bad_row
         )
         converting = csv.ConvertOptions(column_types=dict.fromkeys(as_text, pa.string()))
-        with closing(csv.open_csv(open_bytes(self._path), reading, parsing, converting)) as reader:
+        with closing(csv.open_csv(stream, reading, parsing, converting)) as reader:
             yield reader
 
     def _on_bad_row(self, row: Any) -> str:

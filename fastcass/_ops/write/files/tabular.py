@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -116,7 +116,7 @@ def _columns_in(
     path: Path, listing: Listing, options: FileOptions, typed: Collection[str]
 ) -> Iterator[Columns]:
     from_folders = _folder_values(path, listing.root)
-    with closing(_READERS[listing.format](path, options)) as batches:
+    with _naming(path), closing(_READERS[listing.format](path, options)) as batches:
         for batch in batches:
             columns: Columns = {}
             for title, whole in zip(batch.column_names, batch.columns, strict=True):
@@ -132,6 +132,18 @@ def _columns_in(
             for name, value in from_folders.items():
                 columns.setdefault(name, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
             yield columns
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """pyarrow's errors of reading and decompressing do not name the file."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(
+            f"{path} cannot be read: {error}. Check that it is whole, and is compressed as its "
+            "name says."
+        ) from None
 
 
 def _flattened(name: str, column: Any, typed: Collection[str]) -> Iterator[tuple[str, Any]]:
