@@ -28,8 +28,8 @@ _TOKENS = [-(2**63), -(2**61), 5, token_of((7).to_bytes(4)) - 1, 2**63 - 1]
 class _Memory(dict):
     protocol = ("file",)
 
-    def cat_file(self, path, start, stop):
-        return self[path][start:stop]
+    def cat_file(self, path, start, end):
+        return self[path][start:end]
 
 
 def seeds():

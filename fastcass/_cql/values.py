@@ -108,7 +108,7 @@ def _remedy(marker: ColumnSpec, value: Any, argument: str) -> str:
         return (
             "fastcass.write stores a time as a blob unless its unit is milliseconds or days. To "
             "filter by it, write it to a new table as datetime64[ms], which becomes a timestamp: "
-            "use array.astype('datetime64[ms]'), or series.dt.as_unit('ms') in pandas."
+            "use array.astype('datetime64[ms]'), or series.dt.as_unit('ms') in pandas, or types=."
         )
     if column_type.kind == "blob" and isinstance(value, int | datetime.timedelta | np.timedelta64):
         return (

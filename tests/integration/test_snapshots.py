@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from cassandra import ConsistencyLevel
+from cassandra.cluster import EXEC_PROFILE_DEFAULT
 from platformdirs import user_cache_path
 
 import fastcass
@@ -84,9 +85,8 @@ def test_sequences_across_days_and_a_packed_table(db):
     assert sorted(packed.read()) == sorted(tables[0].read())
 
 
-@pytest.mark.parametrize(
-    "version", ["nb", pytest.param("da", marks=[pytest.mark.vectors, pytest.mark.slow])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["nb", pytest.param("da", marks=pytest.mark.vectors)])
 def test_seeks_in_a_large_index_with_wide_partitions(cassandra, version):
     keys = np.concatenate([np.arange(60_000), np.repeat(np.arange(100, 130), 900)])
     data = {"k": keys, "c": np.arange(len(keys)), "x": np.zeros((len(keys), 24), "float32")}
@@ -144,7 +144,8 @@ def test_the_snapshots_of_three_nodes_equal_a_read_at_all(cassandra, monkeypatch
         server.connect() as session,
     ):
         db = Database(server.address, session, replication_factor=3)
-        session.default_consistency_level = ConsistencyLevel.ALL
+        profile = session.get_execution_profile(EXEC_PROFILE_DEFAULT)
+        profile.consistency_level = ConsistencyLevel.ALL
         name = db.create(
             "k int PRIMARY KEY, v int",
             "k, v",
@@ -156,7 +157,7 @@ def test_the_snapshots_of_three_nodes_equal_a_read_at_all(cassandra, monkeypatch
         fastcass.write("thin.t", thin, key="k", replication=1, cluster=server.address)
         flush(server, "test")
         server.nodes[2].stop()
-        session.default_consistency_level = ConsistencyLevel.ONE
+        profile.consistency_level = ConsistencyLevel.ONE
         db.insert(name, "k, v", [(k, 1) for k in range(400, 700)])
         for k in range(40):
             session.execute(f"DELETE FROM {name} WHERE k = {k}")

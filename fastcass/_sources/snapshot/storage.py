@@ -48,8 +48,10 @@ class File:
         """Return exactly these bytes."""
         if not 0 <= start <= stop <= self.size:
             raise self.damaged(f"it has {self.size:,} bytes, and those up to {stop:,} are needed")
+        if start == stop:
+            return b""
         try:
-            data: bytes = self.storage.fs.cat_file(self.path, start, stop) if start < stop else b""
+            data: bytes = self.storage.fs.cat_file(self.path, start=start, end=stop)
         except Exception as error:  # Each file system has errors of its own.
             raise DataError(
                 f"{self} cannot be read ({type(error).__name__}: {error}). Check that the snapshot "
