@@ -41,6 +41,7 @@ cdef inline bint store_decimal(
 ) noexcept nogil:
     """Store `mantissa / 10**scale`. False if `target` cannot hold it. The mantissa has bytes."""
     cdef int64_t small = <int8_t>mantissa.at[0]
+    cdef uint64_t places = scale if scale > 0 else -scale
     cdef Py_ssize_t index
     if mantissa.left > 8:
         return mantissa.left <= MANTISSA_BYTES and store_by_digits(to, target, mantissa, scale)
@@ -49,20 +50,21 @@ cdef inline bint store_decimal(
     if target < FLOAT16:
         if scale == 0:
             return store_integer(to, target, small)
-    elif -(1LL << 53) <= small <= 1LL << 53 and -22 <= scale <= 22:
-        return store_float(to, target, scaled(<double>small, scale, target != FLOAT64))
+    elif -(1LL << 53) <= small <= 1LL << 53 and places <= 22:
+        return store_float(
+            to, target, scaled(<double>small, EXACT_POWERS[places], scale > 0, target != FLOAT64)
+        )
     return store_by_digits(to, target, mantissa, scale)
 
 
-cdef inline double scaled(double mantissa, int64_t scale, bint to_odd) noexcept nogil:
+cdef inline double scaled(double mantissa, double power, bint divides, bint to_odd) noexcept nogil:
     """Both operands are exact doubles, so the one operation rounds correctly."""
-    cdef double power = EXACT_POWERS[scale if scale > 0 else -scale], missing
-    cdef double value = mantissa / power if scale > 0 else mantissa * power
+    cdef double value = mantissa / power if divides else mantissa * power, missing
     cdef uint64_t bits
     memcpy(&bits, &value, 8)
     if not to_odd or bits & 0xFFFFFFF:  # With one of these bits set, it is no tie of any float.
         return value
-    missing = fma(-value, power, mantissa) if scale > 0 else fma(mantissa, power, -value)
+    missing = fma(-value, power, mantissa) if divides else fma(mantissa, power, -value)
     if missing != 0:
         bits = bits + 1 if (missing > 0) == (value > 0) else bits - 1
         memcpy(&value, &bits, 8)

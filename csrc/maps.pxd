@@ -3,6 +3,7 @@
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from casts cimport FLOAT32, FLOAT64, cast
 from cursor cimport Cursor, take_cell, take_int
 from fields cimport (
     FILL, IS_NULL, MALFORMED, MOST_KEYS, OK, RAISE, VALID, Field, Status, is_missing, write_element,
@@ -14,6 +15,7 @@ cdef inline Status write_map(const Field* field, uint8_t* row, Cursor cell) noex
     cdef uint64_t seen[MOST_KEYS >> 6]
     cdef const Words* keys = field.keys
     cdef Py_ssize_t entries = 0, found = 0, place = -1, index, width = field.target_width
+    cdef bint narrows = field.source == FLOAT64 and field.target == FLOAT32  # The usual cast.
     cdef Cursor key, value
     cdef Status status
     if cell.left and (not take_int(&cell, &entries) or entries < 0):
@@ -38,9 +40,10 @@ cdef inline Status write_map(const Field* field, uint8_t* row, Cursor cell) noex
         if field.role == VALID:
             row[index] = 1
             continue
-        status = write_element(field, row + index * width, value)
-        if status != OK:
-            return status
+        if not (narrows and value.left == 8 and cast(row + 4 * index, FLOAT32, value.at, FLOAT64)):
+            status = write_element(field, row + index * width, value)
+            if status != OK:
+                return status
         if field.nulls == RAISE:
             found += not seen[index // 64] >> index % 64 & 1
             seen[index // 64] |= <uint64_t>1 << index % 64

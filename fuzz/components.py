@@ -26,7 +26,10 @@ _TOKENS = [-(2**63), -(2**61), 5, token_of((7).to_bytes(4)) - 1, 2**63 - 1]
 
 
 class _Memory(dict):
-    protocol = ("file",)
+    protocol = ("memory",)
+
+    def unstrip_protocol(self, path):
+        return path
 
     def cat_file(self, path, start, end):
         return self[path][start:end]

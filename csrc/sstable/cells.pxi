@@ -173,6 +173,20 @@ cdef inline bint add_complex(
     return True
 
 
+cdef inline bint add_usual(
+    Row* row, Cursor* body, const Stored* stored, int64_t written
+) noexcept nogil:
+    """The fast path of `add_simple`: a cell that was written with its row, and meets no other."""
+    cdef Slot* slot = &row.slots[stored.column]
+    cdef Cursor rest = Cursor(body.at + 1, body.left - 1)
+    if slot.row == row.number or not take_value(&rest, stored.width, &slot.cell.value):
+        return False
+    slot.row, slot.cell.is_tombstone = row.number, False
+    slot.cell.stamp.written, slot.cell.stamp.ends, slot.cell.stamp.ttl = written, NEVER, 0
+    body.at, body.left = rest.at, rest.left
+    return True
+
+
 cdef inline bint add_cells(
     const Table* table, Row* row, Reader* reader, bint is_static, int64_t deleted_at
 ) noexcept nogil:
@@ -184,15 +198,28 @@ cdef inline bint add_cells(
         return False
     if reader.liveness.written > deleted_at and liveness_wins(reader.liveness, row.liveness):
         row.liveness = reader.liveness
+    cdef int64_t written = reader.liveness.written
+    cdef Cursor body = reader.body  # In registers, as long as cells are usual.
+    cdef const Stored* stored
     for place in range(count):
+        stored = &columns[place]
         if not (has_all or row.is_present[place]):
             continue
-        if columns[place].is_complex:
-            if not add_complex(row, reader, &columns[place], deleted_at):
+        if (
+            body.left and body.at[0] == TAKES_TIMESTAMP
+            and stored.column >= 0 and table.columns[stored.column].kind == SIMPLE
+            and written > deleted_at and written > stored.dropped_at
+            and add_usual(row, &body, stored, written)
+        ):
+            continue
+        reader.body = body
+        if stored.is_complex:
+            if not add_complex(row, reader, stored, deleted_at):
                 return False
-        elif not add_simple(table, row, reader, &columns[place], deleted_at):
+        elif not add_simple(table, row, reader, stored, deleted_at):
             return False
-    return reader.body.left == 0
+        body = reader.body
+    return body.left == 0
 
 
 cdef inline void step(Part* part) noexcept nogil:

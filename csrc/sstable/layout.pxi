@@ -34,6 +34,7 @@ cdef struct Output:
     Origin origin
     Py_ssize_t index  # In the partition key, the clustering key or the columns.
     bint is_static
+    bint is_simple  # Whether it is the value of a simple column that is not static.
 
 
 cdef struct Table:
@@ -98,9 +99,9 @@ cdef class TableLayout:
             origin = <Origin><int>OUTPUTS.index(name)
             if not 0 <= index < counts[origin]:
                 raise ValueError(f"there is no {name} {index}")
-            table.outputs[place] = Output(
-                origin, index, origin >= CELL and table.columns[index].is_static
-            )
+            is_static = origin >= CELL and table.columns[index].is_static
+            is_simple = origin == CELL and table.columns[index].kind == SIMPLE and not is_static
+            table.outputs[place] = Output(origin, index, is_static, is_simple)
         if key_count < 1 or not outputs:
             raise ValueError("a table has a key, and a page has a column")
         table.key_count, table.clustering_count = key_count, len(clustering)

@@ -178,25 +178,38 @@ cdef class Merger:
 
     cdef inline int put_row(self, const Reader* reader, Room* room) except -1 nogil:
         """Without a reader, it is the row of a partition that has only static values."""
+        cdef const Table* table = self.table
+        cdef const Output* output = table.outputs
+        cdef const Slot* slots = self.row.slots
+        cdef const Slot* slot
+        cdef uint64_t number = self.row.number
+        cdef Room own = room[0]  # In registers, as long as cells are simple.
         cdef Py_ssize_t place
-        cdef const Output* output
         cdef bint fits
-        for place in range(self.table.output_count):
-            output = &self.table.outputs[place]
-            if output.origin == KEY:
-                fits = put_cell(room, self.key_values[output.index])
-            elif output.is_static and self.has_statics:
-                fits = put_bytes(room, self.static_cells[place])
-            elif output.is_static or not reader:
-                fits = put_length(room, -1)
-            elif output.origin == CLUSTERING:
-                fits = put_cell(room, reader.values[output.index])
+        for place in range(table.output_count):
+            slot = slots + output[place].index if output[place].is_simple else NULL
+            if slot and reader and slot.row == number and is_live(table, &slot.cell):
+                fits = put_cell(&own, slot.cell.value)
             else:
-                fits = put_column(self.table, &self.row, output, room)
+                room[0] = own
+                fits = self.put_other(reader, place, room)
+                own = room[0]
             if not fits:
                 return False
-        self.has_rows = True
+        room[0], self.has_rows = own, True
         return True
+
+    cdef int put_other(self, const Reader* reader, Py_ssize_t place, Room* room) except -1 nogil:
+        cdef const Output* output = &self.table.outputs[place]
+        if output.origin == KEY:
+            return put_cell(room, self.key_values[output.index])
+        if output.is_static and self.has_statics:
+            return put_bytes(room, self.static_cells[place])
+        if output.is_static or not reader:
+            return put_length(room, -1)
+        if output.origin == CLUSTERING:
+            return put_cell(room, reader.values[output.index])
+        return put_column(self.table, &self.row, output, room)
 
     cdef inline int begin_partition(self) except -1 nogil:
         cdef Reader* first = self.waiting[0]

@@ -12,12 +12,7 @@ cdef int raise_for(const Reader* reader, const char* problem) except -1 with gil
 cdef inline bint put_bytes(Room* room, Cursor data) noexcept nogil:
     if room.left < data.left:
         return False
-    if data.left == 4:  # With a constant, the copy is one instruction.
-        memcpy(room.to, data.at, 4)
-    elif data.left == 8:
-        memcpy(room.to, data.at, 8)
-    elif data.left:
-        memcpy(room.to, data.at, data.left)
+    memcpy(room.to, data.at, data.left)
     room.to += data.left
     room.left -= data.left
     return True
@@ -38,7 +33,18 @@ cdef inline bint put_length(Room* room, Py_ssize_t length) noexcept nogil:
 
 
 cdef inline bint put_cell(Room* room, Cursor value) noexcept nogil:
-    return put_length(room, value.left if value.at else -1) and put_bytes(room, value)
+    cdef uint8_t* to = room.to
+    if room.left < 4 + value.left:
+        return False
+    room.to, room.left = to + 4 + value.left, room.left - 4 - value.left
+    store_length(to, value.left if value.at else -1)
+    if value.left == 4:  # With a constant, the copy is one instruction.
+        memcpy(to + 4, value.at, 4)
+    elif value.left == 8:
+        memcpy(to + 4, value.at, 8)
+    elif value.left:
+        memcpy(to + 4, value.at, value.left)
+    return True
 
 
 cdef inline bint put_bigint(Room* room, uint64_t number) noexcept nogil:

@@ -28,10 +28,10 @@ from fastcass._sources.cassandra.source import CassandraSource
 from fastcass._sources.cluster import open_on_cluster
 from fastcass._sources.profile import TableProfile
 from fastcass._sources.samples.source import laid_out
-from fastcass._sources.snapshot.opening import open_snapshot
 from fastcass._spec.options import LoaderOptions
 from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec, stages_of
+from fastcass._util.extras import needs_extra
 from fastcass._util.lifetime import Lifetime
 from fastcass._util.process_lock import ProcessLock
 from fastcass.errors import ConfigError, DataError
@@ -113,8 +113,7 @@ class OpenTable:
 def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     """Open a table. Its threads and sockets are closed with `lifetime`."""
     table, settings, grouping = request.table, request.settings, stages_of(request.table).grouping
-    open_source = open_snapshot if table.snapshot else open_on_cluster
-    source = open_source(table, request.sharding, settings, lifetime)
+    source = _open_source(request, lifetime)
     rows, layout = laid_out(source, grouping)
     projection, names = _select(request, source)
     selected = source.describe(names)
@@ -141,6 +140,14 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     return OpenTable(
         request, *scans, cached, profile, projection, batch_format, context.blame, names, lifetime
     )
+
+
+def _open_source(request: OpenRequest, lifetime: Lifetime) -> TableSource:
+    if not request.table.snapshot:
+        return open_on_cluster(request.table, request.sharding, request.settings, lifetime)
+    with needs_extra("snapshots"):
+        from fastcass._sources.snapshot.opening import open_snapshot
+    return open_snapshot(request.table, request.sharding, request.settings, lifetime)
 
 
 def _select(request: OpenRequest, source: TableSource) -> tuple[Projection, Names]:

@@ -131,6 +131,8 @@ BREAKS = {
     "row deletions": ("items", "max(deleted_at[0], own)", "deleted_at[0]"),
     "complex deletions": ("cells", "max(slot.deleted_at, own, ", "max(slot.deleted_at, "),
     "dropped cells": ("cells", "max(deleted_at, stored.dropped_at)", "deleted_at"),
+    "deleted usual cells": ("cells", "and written > deleted_at and", "and"),
+    "dropped usual cells": ("cells", " and written > stored.dropped_at", ""),
     "dropped elements": ("cells", ", own, stored.dropped_at)", ", own)"),
     "a row lives by any cell": (
         "merger",

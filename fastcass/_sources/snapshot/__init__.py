@@ -2,5 +2,5 @@
 
     listing -> SSTable (statistics, index, data) -> Merger of csrc/sstable -> pages
 
-Nothing here writes, and no file is kept open.
+Nothing here writes, and no file is kept open. Import these modules only under `needs_extra`.
 """

@@ -5,13 +5,13 @@ import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import lz4.frame
+import cramjam
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from fastcass._native.sstable import join_chunks
-from fastcass._util.extras import needs_extra
+from fastcass._sources.snapshot.storage import scratch
 
 _LZ4_BLOCK_SIZES = {4: 64 << 10, 5: 256 << 10, 6: 1 << 20, 7: 4 << 20}  # By their codes in a frame.
 
@@ -22,10 +22,11 @@ class Chunks(NamedTuple):
     stored: bytes | memoryview
     ends: NDArray[np.int64]
     size: int  # Of all of them, uncompressed.
+    max_bytes: int  # Of one, uncompressed.
 
     def joined(self, wrapping: str, head: bytes = b"", tail: bytes = b"") -> memoryview:
         """Verify the CRCs, and return the chunks' own bytes between `head` and `tail`."""
-        room = memoryview(np.empty(len(head) + len(self.stored) + len(tail), np.uint8).data)
+        room = scratch(len(head) + len(self.stored) + len(tail))
         end = len(head) + join_chunks(self.stored, self.ends, wrapping, room[len(head) :])
         room[: len(head)], room[end : end + len(tail)] = head, tail
         return room[: end + len(tail)]
@@ -37,18 +38,16 @@ def as_they_are(chunks: Chunks) -> Any:
 
 def _lz4(chunks: Chunks) -> Any:
     """The chunks are LZ4 blocks, which a header makes into one frame."""
-    largest = max(
-        -(-chunks.size // len(chunks.ends)) * 2, int(np.diff(chunks.ends, prepend=0).max())
-    )
+    largest = chunks.max_bytes + chunks.max_bytes // 128 + 16  # LZ4 can make a chunk longer.
     codes = [code for code, size in _LZ4_BLOCK_SIZES.items() if size >= largest]
     descriptor = struct.pack("<BBQ", 0x68, min(codes, default=7) << 4, chunks.size)
     check = xxhash.xxh32_intdigest(descriptor) >> 8 & 0xFF
     head = b"\x04\x22\x4d\x18" + descriptor + bytes([check])
-    return lz4.frame.decompress(chunks.joined("lz4", head, bytes(4)))
+    return _into(cramjam.lz4.decompress_into, chunks.joined("lz4", head, bytes(4)), chunks.size)
 
 
 def _zstd(chunks: Chunks) -> Any:
-    return _into(_cramjam().zstd.decompress_into, chunks.joined("none"), chunks.size)
+    return _into(cramjam.zstd.decompress_into, chunks.joined("none"), chunks.size)
 
 
 def _snappy(chunks: Chunks) -> Any:
@@ -57,9 +56,7 @@ def _snappy(chunks: Chunks) -> Any:
         chunks.size >> shift & 0x7F for shift in range(0, max(chunks.size.bit_length(), 1), 7)
     ]
     length = bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
-    return _into(
-        _cramjam().snappy.decompress_raw_into, chunks.joined("snappy", length), chunks.size
-    )
+    return _into(cramjam.snappy.decompress_raw_into, chunks.joined("snappy", length), chunks.size)
 
 
 def _deflate(chunks: Chunks) -> Any:
@@ -72,14 +69,8 @@ def _deflate(chunks: Chunks) -> Any:
 
 
 def _into(decompress: Callable[[Any, Any], int], joined: memoryview, size: int) -> Any:
-    room = np.empty(size, np.uint8)
-    return room[: decompress(joined, room)].data
-
-
-def _cramjam() -> Any:
-    with needs_extra("snapshots"):
-        import cramjam
-    return cramjam
+    room = scratch(size)
+    return room[: decompress(joined, room)]
 
 
 # Each raises `FormatError` for a wrong CRC, and an error of its library for anything else.

@@ -1,7 +1,9 @@
 """Gives any range of the uncompressed bytes of a Data.db, and verifies each chunk on the way."""
 
+import struct
 from abc import ABC, abstractmethod
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -56,9 +58,9 @@ class PlainData(Data):
         if crcs.size > needed and any(crcs.peek(needed, 8)):  # An empty last chunk has a CRC of 0.
             raise file.damaged(f"{crcs.name} has checksums for more of it")
 
-    def _chunks(self, first: int, stop: int) -> bytes:
+    def _chunks(self, first: int, stop: int) -> bytes | memoryview:
         start = first * self._chunk_bytes
-        data = self.file.read(start, start + self._size_of(first, stop))
+        data = self.file.read_block(start, start + self._size_of(first, stop))
         check_chunks(data, self._chunk_bytes, self._crcs.peek(4 + 4 * first, 4 * (stop - first)))
         return data
 
@@ -87,16 +89,19 @@ class CompressedData(Data):
 
     def _chunks(self, first: int, stop: int) -> Any:
         listed = self._info.peek(self._offsets_at + 8 * first, 8 * (stop + 1 - first))
-        offsets = np.frombuffer(listed, ">i8").astype(np.int64)
-        offsets = np.append(offsets, self.file.size) if stop == self._listed else offsets
+        offsets = [*struct.unpack(f">{len(listed) // 8}q", listed), self.file.size][
+            : stop + 1 - first
+        ]
         if offsets[-1] > self.file.size or offsets[-2] + 4 > self.file.size:
             raise self.file.damaged(f"{self._info.name} has chunks beyond its end")
-        sizes = np.diff(offsets)
-        if offsets[0] < 0 or sizes.min() < 4 or sizes.max() > 2 * self._chunk_bytes + 1024:
+        sizes = [*map(sub, offsets[1:], offsets)]
+        if offsets[0] < 0 or min(sizes) < 4 or max(sizes) > 2 * self._chunk_bytes + 1024:
             raise self._info.damaged(f"its offsets do not fit {self.file.name}")
-        stored, ends = self.file.read(int(offsets[0]), int(offsets[-1])), offsets[1:] - offsets[0]
-        if sizes.max() - 4 < self._max_compressed:
-            return self._decompressed(Chunks(stored, ends, self._size_of(first, stop)))
+        stored, ends = self.file.read_block(offsets[0], offsets[-1]), np.array([*accumulate(sizes)])
+        if max(sizes) - 4 < self._max_compressed:
+            return self._decompressed(
+                Chunks(stored, ends, self._size_of(first, stop), self._chunk_bytes)
+            )
         return self._one_by_one(memoryview(stored), [0, *ends.tolist()], first)
 
     def _one_by_one(self, stored: memoryview, offsets: list[int], first: int) -> bytes:
@@ -104,7 +109,10 @@ class CompressedData(Data):
         parts = []
         for number, (start, end) in enumerate(pairwise(offsets), first):
             chunk = Chunks(
-                stored[start:end], np.array([end - start]), self._size_of(number, number + 1)
+                stored[start:end],
+                np.array([end - start]),
+                self._size_of(number, number + 1),
+                self._chunk_bytes,
             )
             is_plain = end - start - 4 >= self._max_compressed
             parts.append(self._decompressed(chunk, is_plain))

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from fsspec.core import url_to_fs
+
 from fastcass._cql.statements import TableName
 from fastcass._plan.partitioners import MURMUR3
 from fastcass._plan.ring import TokenRange
 from fastcass._sources.snapshot.definition import Definition, parse_definition
 from fastcass._sources.snapshot.storage import COPY_AGAIN, File, Storage
 from fastcass._spec.snapshot import without_secrets
-from fastcass._util.extras import needs_extra
 from fastcass.errors import ConfigError, DataError, SchemaError
 
 _MANIFEST, _SCHEMA, _DATA = "manifest.json", "schema.cql", "Data.db"
@@ -94,8 +95,6 @@ def _folders_of(place: str, table: TableName) -> list[Folder]:
 
 def find_files(place: str) -> tuple[Storage, dict[str, dict[str, File]]]:
     """Return the files by folder. A folder whose name begins with a dot holds an index."""
-    with needs_extra("snapshots"):
-        from fsspec.core import url_to_fs
     by_folder = defaultdict[str, dict[str, File]](dict)
     try:
         fs, root = url_to_fs(place)

@@ -1,12 +1,14 @@
 """The files of a snapshot, on any file system that fsspec knows. They are read by ranges."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from fastcass._cql.wire import MalformedReplyError
+from fastcass._native.pool import Pool
 from fastcass._native.sstable import FormatError
 from fastcass.errors import DataError, Error
 
@@ -14,6 +16,12 @@ COPY_AGAIN = "Copy the snapshot again, or take a new one."
 
 _PAGE_BYTES, _KEPT_PAGES = 64 << 10, 256
 _MAX_WHOLE_BYTES = 256 << 20  # Of a component that is read at once.
+_SCRATCH = Pool(16 << 20)
+
+
+def scratch(size: int) -> memoryview:
+    """Return memory for a block on its way to the merger."""
+    return memoryview(_SCRATCH.take(size))[:size]
 
 
 class Storage:
@@ -21,11 +29,8 @@ class Storage:
 
     def __init__(self, fs: Any) -> None:
         self.fs = fs
+        self.is_local = fs.protocol[0] == "file"
         self.page = lru_cache(_KEPT_PAGES)(_read_page)
-
-    @property
-    def is_local(self) -> bool:
-        return "file" in self.fs.protocol
 
     def shown(self, path: str) -> str:
         return path if self.is_local else str(self.fs.unstrip_protocol(path))
@@ -60,6 +65,16 @@ class File:
         if len(data) != stop - start:
             raise self.damaged("it has changed since it was opened")
         return data
+
+    def read_block(self, start: int, stop: int) -> bytes | memoryview:
+        """As `read`. A local file is read into used memory, which spares a page fault each 4 KiB."""
+        if not (self.storage.is_local and 0 <= start <= stop <= self.size):
+            return self.read(start, stop)
+        block = scratch(stop - start)
+        with suppress(OSError), open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+            if os.preadv(file.fileno(), [block], start) == len(block):
+                return block
+        return self.read(start, stop)  # It explains the failure.
 
     def whole(self) -> bytes:
         if self.size > _MAX_WHOLE_BYTES:
