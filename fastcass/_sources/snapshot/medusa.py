@@ -74,10 +74,20 @@ class Backup:
                 nodes = json.loads(tokenmap.whole())
                 centre = next(iter(nodes.values()))["dc"]
                 replication = created[0] if created else ""
-                has_replicas = re.search(rf"'{re.escape(centre)}': '[1-9]", replication)
-                if has_replicas or "NetworkTopologyStrategy" not in replication:
+                if "NetworkTopologyStrategy" not in replication:
+                    return file, text, _primary_ranges(self._all_nodes())
+                if re.search(rf"'{re.escape(centre)}': '[1-9]", replication):
                     return file, text, _primary_ranges(nodes)
         raise DataError(f"No data centre in {self._shown} has replicas of {keyspace}. Back one up.")
+
+    def _all_nodes(self) -> dict[str, Any]:
+        """A node's token map has only its own data centre, but SimpleStrategy spans them all."""
+        nodes: dict[str, Any] = {}
+        for name, file in self._files.items():
+            if name.startswith("tokenmap_"):
+                with file.parsing():
+                    nodes |= json.loads(file.whole())
+        return nodes
 
     def _folders(self, node: str, table: TableName) -> dict[str, Folder]:
         """Return the node's files of the table, by the table's id."""

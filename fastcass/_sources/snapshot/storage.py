@@ -10,6 +10,7 @@ from typing import Any
 from fastcass._cql.wire import MalformedReplyError
 from fastcass._native.pool import Pool
 from fastcass._native.sstable import FormatError
+from fastcass._spec.snapshot import without_secrets
 from fastcass.errors import DataError, Error
 
 COPY_AGAIN = "Copy the snapshot again, or take a new one."
@@ -33,7 +34,7 @@ class Storage:
         self.page = lru_cache(_KEPT_PAGES)(_read_page)
 
     def shown(self, path: str) -> str:
-        return path if self.is_local else str(self.fs.unstrip_protocol(path))
+        return path if self.is_local else without_secrets(self.fs.unstrip_protocol(path))
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,15 @@ class File:
             data: bytes = self.storage.fs.cat_file(self.path, start=start, end=stop)
         except Exception as error:  # Each file system has errors of its own.
             raise DataError(
-                f"{self} cannot be read ({type(error).__name__}: {error}). Check that the snapshot "
-                "is still there, and that you may read it."
+                f"{self} cannot be read ({type(error).__name__}: {without_secrets(str(error))}). "
+                "Check that the snapshot is still there, and that you may read it."
             ) from None
         if len(data) != stop - start:
             raise self.damaged("it has changed since it was opened")
         return data
 
     def read_block(self, start: int, stop: int) -> bytes | memoryview:
-        """As `read`. A local file is read into used memory, which spares a page fault each 4 KiB."""
+        """As `read`. A local file goes into used memory, which spares a page fault each 4 KiB."""
         if not (self.storage.is_local and 0 <= start <= stop <= self.size):
             return self.read(start, stop)
         block = scratch(stop - start)

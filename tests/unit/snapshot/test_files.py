@@ -94,11 +94,46 @@ def test_a_snapshot_is_found_as_people_gather_it(folder, tmp_path):
     assert is_whole([folder, second], shards=7)
 
 
+def test_no_nodes_folder_is_passed_over(folder, tmp_path):
+    gathered = tmp_path / "gathered"
+    gathered.mkdir()
+    shutil.copy(folder / "schema.cql", gathered)
+    with pytest.raises(DataError, match="neither SSTables nor a manifest"):
+        is_whole(gathered)
+    (gathered / "linked").symlink_to(folder)
+    (gathered / "loop").symlink_to(gathered)
+    assert is_whole(gathered)
+    (gathered / "cut short").mkdir()
+    for name in ("manifest.json", "schema.cql"):
+        shutil.copy(folder / name, gathered / "cut short")
+        with pytest.raises(fastcass.Error, match="cut short"):
+            is_whole(gathered)
+
+
+def test_one_file_does_not_stand_in_for_those_of_two_nodes(folder, tmp_path):
+    second = tmp_path / "second data directory"
+    second.mkdir()
+    for path in folder.glob("oa-*"):
+        path.rename(second / path.name)
+    with pytest.raises(DataError, match=r"lists oa-.* the folder lacks it"):
+        is_whole([folder, second, shutil.copytree(folder, tmp_path / "other node")])
+
+
+def test_listed_folders_of_different_tags_are_refused(folder, tmp_path):
+    days = [shutil.copytree(folder, tmp_path / "snapshots" / day) for day in ("sunday", "monday")]
+    with pytest.raises(ConfigError, match=r"several snapshots.*monday, sunday"):
+        is_whole(days)
+
+
 def test_a_url_is_read_by_ranges_and_its_secrets_are_never_shown(folder, monkeypatch):
     memory = fsspec.filesystem("memory")
     memory.put(str(folder), "/bucket/monday", recursive=True)
     assert is_whole("memory://bucket/monday", shards=3)
-    memory.rm("/bucket", recursive=True)
+    memory.mv("/bucket/monday", "/ann:s3cret@bucket/monday", recursive=True)
+    memory.pipe("/ann:s3cret@bucket/monday/manifest.json", b"damaged")
+    with pytest.raises(DataError, match=r"^memory://bucket/monday/manifest\.json is damaged"):
+        is_whole("memory://ann:s3cret@bucket/monday")
+    memory.rm("/ann:s3cret@bucket", recursive=True)
     table = Table(NAME, snapshot="unknown://ann:s3cret@host/path?signature=s3cret")
     with pytest.raises(ConfigError, match="unknown://host/path") as raised:
         table.count()
@@ -189,7 +224,8 @@ def test_ttls_are_judged_at_the_latest_time_of_the_manifests(folder, tmp_path):
     (later / "manifest.json").write_text(
         json.dumps(manifest | {"created_at": "2037-01-01T00:00:00Z"})
     )
-    assert (statics(folder), statics(later), statics(folder, later)) == (1, 0, 0)
+    with pytest.warns(UserWarning, match="hours apart"):
+        assert (statics(folder), statics(later), statics(folder, later)) == (1, 0, 0)
 
 
 def test_states_and_caches_know_the_files_and_not_their_place(folder, tmp_path):
