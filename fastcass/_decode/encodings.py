@@ -45,7 +45,8 @@ def array_dtype(entry: Column, form: Form) -> str:
 def fill_of(entry: Column) -> Any:
     """Return the entry's `fill`. One of its categories, unless it is a number, gives its index."""
     categories = tuple(entry.categories or ())
-    if entry.fill is UNSET or isinstance(entry.fill, Number) or entry.fill not in categories:
+    is_number = isinstance(entry.fill, Number) and not isinstance(entry.fill, bool)
+    if entry.fill is UNSET or is_number or entry.fill not in categories:
         return entry.fill
     return categories.index(entry.fill)
 

@@ -24,6 +24,7 @@ from fastcass._sources.base import Names, PageSource, TableInfo, TableSource
 from fastcass._sources.cache.cache import Cache
 from fastcass._sources.cache.key import Stored, cache_key
 from fastcass._sources.cache.source import CachedSource
+from fastcass._sources.cassandra.masking import refuse_a_masked_key
 from fastcass._sources.cassandra.source import CassandraSource
 from fastcass._sources.cluster import open_on_cluster
 from fastcass._sources.profile import TableProfile
@@ -117,6 +118,7 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     rows, layout = laid_out(source, grouping)
     projection, names = _select(request, source)
     selected = source.describe(names)
+    selected = selected._replace(specs=_renamed(selected.specs, names))
 
     cache, known = None, request.profile
     stored = Stored(selected, layout, [entry for entry, _ in projection.entries])
@@ -126,9 +128,9 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
         known = TableProfile.load(generation.manifest.profile) if generation else None
 
     first_values = FirstValues(source, known or TableProfile(source.probe(names), {}))
-    specs = _specs(
-        source, names, selected.specs, with_key=bool(table._stages) or table.nulls == "skip"
-    )
+    if stages_of(table).need_key and not known:
+        refuse_a_masked_key(source, table)
+    specs = _specs(source, selected.specs, with_key=bool(table._stages) or table.nulls == "skip")
     context = Context(source.info.schema, specs, first_values, Blame(source, specs))
     stages = row_stages(table, context)
     batch_format = request.make_format(projection, first_values)
@@ -166,12 +168,17 @@ def _select(request: OpenRequest, source: TableSource) -> tuple[Projection, Name
 
 
 def _specs(
-    source: TableSource, names: Names, selected: tuple[ColumnSpec, ...], *, with_key: bool
+    source: TableSource, selected: tuple[ColumnSpec, ...], *, with_key: bool
 ) -> dict[str, ColumnSpec]:
     """Return the type of each column. A scan of a table with stages may add the key to them."""
     key = source.info.schema.primary_key if with_key else ()
-    pairs = zip(names + key, selected + (source.describe(key).specs if key else ()), strict=True)
-    return {name: spec._replace(name=name) for name, spec in pairs}
+    added = _renamed(source.describe(key).specs, key) if key else ()
+    return {spec.name: spec for spec in selected + added}
+
+
+def _renamed(specs: tuple[ColumnSpec, ...], names: Names) -> tuple[ColumnSpec, ...]:
+    """The server has labels of its own for some selectors, such as `maxwritetime(tags)`."""
+    return tuple(spec._replace(name=name) for spec, name in zip(specs, names, strict=True))
 
 
 def cluster_of(table: OpenTable) -> CassandraSource:

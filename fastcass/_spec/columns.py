@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields
 from enum import Enum
 from typing import Any, Literal
@@ -160,6 +161,12 @@ class WriteTime(Column):
 
     def __init__(self, name: str, *, fill: Any = UNSET, dtype: Any = "datetime64[us]") -> None:
         super().__init__(name, fill=fill, dtype=dtype)
+        with suppress(TypeError):  # NumPy does not know bfloat16.
+            if (given := np.dtype(self.dtype)).kind in "mM" and given != "datetime64[us]":
+                raise ConfigError(
+                    f"WriteTime {name!r} is in microseconds, and not {given}. Leave dtype= out, "
+                    "and convert the array with astype."
+                )
 
 
 @suggests_keywords

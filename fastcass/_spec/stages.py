@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple, Self
 
+import xxhash
+
 from fastcass._cql.foreign import is_null, plain
 from fastcass._plan.splits import Split
 from fastcass._spec.columns import Columns, checked_columns, flatten, names_of
@@ -74,7 +76,9 @@ class Sample:
     def identity(self) -> str:
         """A state holds none of a user's values."""
         rates = ", ".join(map(str, sorted(rate for _, rate in self.rates)))
-        by = f" by {self.by.lower()}" if self.by else ""
+        values = sorted(f"{value!r}: {rate}" for value, rate in self.rates)
+        digest = xxhash.xxh32_hexdigest(repr(values).encode())
+        by = f" by {self.by.lower()} {digest}" if self.by else ""
         return f"sample({rates}{by}, seed {self.seed}{', resample' * self.resample})"
 
 

@@ -152,11 +152,14 @@ def test_a_filter_on_write_times_gives_the_rows_written_since(db):
 
 
 @pytest.mark.vectors  # MAXWRITETIME came with them.
-def test_the_write_time_of_a_collection_is_that_of_its_latest_element(db):
+def test_the_write_time_of_a_collection_is_that_of_its_latest_element(db, tmp_path):
     name = db.create("id int PRIMARY KEY, tags set<int>")
     for at in (5, 9, 7):
         db.session.execute(f"UPDATE {name} USING TIMESTAMP {at} SET tags += {{{at}}} WHERE id = 1")
-    assert db.table(name, WriteTime("tags", dtype="int64")).read().tolist() == [9]
+    table = db.table(name, WriteTime("tags", dtype="int64"))
+    assert table.read().tolist() == [9]
+    for _ in range(2):
+        assert [each.tolist() for each in Loader(table, 5, cache=tmp_path)] == [[9]]
 
 
 def test_fields_of_a_user_type_that_is_not_frozen(db):

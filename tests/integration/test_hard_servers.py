@@ -77,3 +77,5 @@ def test_an_ordinary_role_under_guardrails_and_masks(cassandra):
         assert sorted(table.read()) == list(range(100))
         with pytest.raises(AuthenticationError, match=r"key .* is masked.*UNMASK"):
             CassandraDataset(table)
+        with pytest.raises(AuthenticationError, match=r"key .* is masked.*UNMASK"):
+            table.partitions().read()

@@ -17,6 +17,7 @@ from fastcass._sources.base import ScanOptions, Slices
 from fastcass._sources.indexing import rows_of
 from fastcass._spec.columns import Column, takes_whole_values
 from fastcass._spec.settings import Settings
+from fastcass._spec.stages import HashSplit
 from fastcass._spec.table import TableSpec, stages_of
 from fastcass._util.metrics import Meter
 from fastcass._util.progress import progress_bar
@@ -27,8 +28,10 @@ _STEP_ROWS = 4096
 
 
 def describe(table: TableSpec, limit: int | None, settings: Settings) -> Description:
-    """It describes rows, so any stages from a grouping on are left out."""
-    of_rows = replace(table, _stages=stages_of(table).on_rows)
+    """It describes rows, so the stages from a grouping on are left out, except for splits."""
+    stages = stages_of(table)
+    splits = (rule for rule in stages.on_samples if isinstance(rule, HashSplit) and rule.without)
+    of_rows = replace(table, _stages=(*stages.on_rows, *splits))
     with (
         closing(undecoded(of_rows, settings)) as handle,
         progress_bar(f"Describing {table.name}", limit) as bar,
