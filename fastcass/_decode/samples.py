@@ -2,7 +2,7 @@
 
 It decodes the members of a batch's samples as ordinary rows, and gives each array a further axis.
 Overlapping sequences would decode each row many times. So for those, all members of a window are
-decoded once, and each batch is copied out of the result.
+decoded once, and each batch is copied out of the result, unless it would dwarf the window.
 """
 
 import threading
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from fastcass._decode.arrays import ArrayFormat
 
 _INT64 = np.dtype(np.int64)
+# A decoded window may take this many times its stored size or, if that is more, this many bytes.
+_MAX_GROWTH, _SMALL_WINDOW_BYTES = 4, 4 << 20
 
 
 class _Window:
@@ -50,10 +52,14 @@ class _Window:
         return window
 
     def arrays(self, row_format: "ArrayFormat") -> list[NDArray[np.uint8]] | None:
-        """Return the bytes of each array of all members, or None if one of them is faulty."""
+        """Return the bytes of each array of all members, or None if too large or one is faulty."""
+        members = self.links.members
+        most_bytes = max(_MAX_GROWTH * members.nbytes, _SMALL_WINDOW_BYTES)
+        if len(members) * row_format.row_bytes > most_bytes:
+            return None
         with self._decoding:
             if row_format not in self._arrays:
-                self._arrays[row_format], members = None, self.links.members
+                self._arrays[row_format] = None
                 with suppress(CellError):  # It is an error only once a batch holds that row.
                     found = row_format.decode([(members, 0, len(members))], len(members), _scratch)
                     self._arrays[row_format] = [_bytes_of(found.slab, p) for p in found.parts]

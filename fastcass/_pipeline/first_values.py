@@ -2,6 +2,7 @@
 
 from fastcass._cql.cells import member_at
 from fastcass._decode.fields import Selected
+from fastcass._decode.forms import refusal
 from fastcass._sources.base import TableSource
 from fastcass._sources.profile import TableProfile
 
@@ -20,8 +21,14 @@ class FirstValues:
     def __call__(self, column: Selected, skip_nulls: bool) -> bytes | None:
         key, whole = (column.spec.name, skip_nulls), column.whole or column.spec
         if key not in self._found:
-            cell = self._source.first_value(whole.name, self._density, skip_nulls=skip_nulls)
-            _, cell = member_at(whole.type, cell, column.path)
+            first = self._source.first_value(whole.name, self._density, skip_nulls=skip_nulls)
+            _, cell = member_at(whole.type, first, column.path)
+            if cell is None and first is not None:
+                raise refusal(
+                    column.spec,
+                    f"it is null in the first {whole.name!r}, so its length is unknown. Pass "
+                    "shape=, or read it with ragged=True or pad_to=.",
+                )
             if cell is None and column.path:  # A source could not look for it again.
                 return None
             self._found[key] = cell

@@ -52,6 +52,8 @@ class Ragged(NamedTuple):
 class Padded(NamedTuple):
     """Rows padded to one length: row `i` is `values[i, : lengths[i]]`.
 
+    Under `sequences` and `partitions`, a row is a sample: the `Padded` of its own rows.
+
     Example:
         >>> padded = fastcass.Padded(np.array([[1, 2], [3, 0]]), lengths=np.array([2, 1]))
         >>> padded.row(1).tolist(), padded.mask.tolist()
@@ -63,11 +65,15 @@ class Padded(NamedTuple):
 
     @property
     def row_count(self) -> int:
-        return len(self.lengths)
+        return self.lengths.row_count if self._holds_pairs else len(self.lengths)
 
     @property
     def mask(self) -> Any:
-        """Whether each item is a value, and not padding. It has the shape `values.shape[:2]`."""
+        """Whether each item is a value, and not padding. It has one axis more than `lengths`."""
+        if self._holds_pairs:
+            return self.lengths._replace(
+                values=Padded(self.values.values, self.lengths.values).mask
+            )
         lengths, width = self.lengths, self.values.shape[self.lengths.ndim]
         if isinstance(lengths, np.ndarray | np.generic):
             return np.arange(width) < np.expand_dims(lengths, -1)
@@ -75,11 +81,22 @@ class Padded(NamedTuple):
 
     def row(self, index: int) -> Any:
         """Return a view of one row without its padding. A negative index counts from the end."""
+        if self._holds_pairs:
+            return Padded(self.values.row(index), self.lengths.row(index))
+        if np.ndim(self.lengths) > 1:
+            return Padded(self.values[index], self.lengths[index])
         return self.values[index, : int(self.lengths[index])]
 
     def rows(self) -> list[Any]:
         """Return a view of each row without its padding."""
+        if self._holds_pairs or np.ndim(self.lengths) > 1:
+            return [self.row(index) for index in range(self.row_count)]
         return [row[:n] for row, n in zip(self.values, self.lengths.tolist(), strict=True)]
+
+    @property
+    def _holds_pairs(self) -> bool:
+        """Whether `partitions` has made each of the two arrays a pair."""
+        return isinstance(self.lengths, Ragged | Padded)
 
 
 class Masked(NamedTuple):

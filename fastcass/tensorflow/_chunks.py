@@ -15,7 +15,7 @@ import tensorflow as tf
 from fastcass._native.pool import Pool
 from fastcass._util.containers import Ragged
 from fastcass.errors import DataError
-from fastcass.tensorflow._signature import as_array
+from fastcass.tensorflow._signature import STRINGS_TO_NUMBERS, as_array
 
 _MAX_BATCHES, _MAX_BYTES = 256, 8 << 20
 # A slow source gains nothing from large chunks, and would keep a step waiting.
@@ -218,6 +218,11 @@ def _converted(value: Any, part: _Part) -> Any:
                 "it with Column(dtype=) or in the transform, or correct output_signature=."
             )
         return array.astype(dtype)
+    if dtype.kind == "O" and array.size and isinstance(array.flat[0], list):
+        raise DataError(
+            f"{part.name} holds lists of different lengths, which no tensor can. "
+            f"{STRINGS_TO_NUMBERS}"
+        )
     if dtype.kind == "O" and None in array.ravel().tolist():
         raise DataError(
             f"{part.name} holds a null, which a tf.string cannot. Give its column a value for "

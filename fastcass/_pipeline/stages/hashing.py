@@ -11,6 +11,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcass._decode.forms import refusal
 from fastcass._native.decoder import Rows, key_hashes
 from fastcass._pipeline.stages.base import RowStage
 from fastcass._pipeline.stages.inputs import Context, StageInput
@@ -18,7 +19,7 @@ from fastcass._plan.order import mix
 from fastcass._plan.ring import Arc, TokenRange
 from fastcass._plan.splits import Split
 from fastcass._sources.base import Names
-from fastcass._spec.columns import Column
+from fastcass._spec.columns import Column, match_name
 from fastcass._spec.stages import Sample
 from fastcass._spec.table import TableSpec
 from fastcass.errors import DataError
@@ -63,6 +64,13 @@ class KeySample(RowStage):
         self._limits = np.array([_limit(rate) for rate in rates + null_rates], np.uint64)
         self._places = None  # It gives the place of each row's rate, or -1.
         if sample.by:
+            by = context.specs[match_name(sample.by, context.schema.columns, table.name)]
+            if by.type.kind in ("list", "set", "map", "vector"):
+                raise refusal(
+                    by,
+                    "sample(by=) needs one value in each row. Name another column, or choose rows "
+                    "by this one with filter().",
+                )
             values = [value for value, _ in sample.rates if value is not None]
             fill = len(values) if null_rates else -1
             places = Column(sample.by, categories=values, unknown=-1, fill=fill)

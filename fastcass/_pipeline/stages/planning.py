@@ -3,6 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from fastcass._decode.arrays import array_format
+from fastcass._decode.base import BatchFormat, FirstValue
+from fastcass._decode.projection import Projection
 from fastcass._pipeline.stages.base import RowStage
 from fastcass._pipeline.stages.hashing import KeySample, KeySplit
 from fastcass._pipeline.stages.inputs import Context, StageInput
@@ -10,7 +13,7 @@ from fastcass._pipeline.stages.nulls import skipping
 from fastcass._pipeline.stages.predicate import Predicate
 from fastcass._sources.base import Names
 from fastcass._sources.samples.grouper import Rule
-from fastcass._spec.columns import Column, Stack, checked_columns, flatten, match_name
+from fastcass._spec.columns import Column, Stack, match_name
 from fastcass._spec.schema import Schema
 from fastcass._spec.stages import Filter, HashSplit, RowRule, Sample
 from fastcass._spec.table import TableSpec, stages_of
@@ -54,7 +57,7 @@ def _stage(
     grouping, key = None if is_on_rows else stages_of(table).grouping, context.schema.primary_key
     if isinstance(rule, Filter):
         own = replace(_input_of(table, rule), _stages=(grouping,) if grouping else ())
-        return Predicate(rule.predicate, StageInput(own, context))
+        return Predicate(rule.predicate, StageInput(own, context, _predicate_format))
     if grouping:
         key = Rule(grouping, context.schema, ()).key
     if isinstance(rule, HashSplit):
@@ -83,12 +86,15 @@ def _split_key(split: HashSplit, schema: Schema, table: str) -> Names:
 
 
 def _input_of(table: TableSpec, rule: Filter) -> TableSpec:
-    """Return the table as the predicate sees it. NumPy has no bfloat16, so that is float32."""
+    """Return the table as the predicate sees it."""
     columns = table.columns if rule.columns is None else rule.columns
-    if columns is not None:
-        entries, build = flatten(columns, ())
-        columns = checked_columns(build([*map(_for_numpy, entries)]))
     return replace(table, columns=columns, _stages=())
+
+
+def _predicate_format(projection: Projection, first_value: FirstValue) -> BatchFormat:
+    """NumPy has no bfloat16, so that is float32, whether it was asked for or recorded."""
+    entries = [(_for_numpy(entry), columns) for entry, columns in projection.entries]
+    return array_format(projection._replace(entries=entries), first_value)
 
 
 def _for_numpy(entry: Column | Stack) -> Column | Stack:

@@ -19,6 +19,7 @@ from fastcass import Column, Loader, Masked, Padded, Table
 from fastcass.errors import AuthenticationError, ConfigError, SchemaError
 from fastcass.tensorflow import _chunks, dataset, distribute
 from tests.support import encoding
+from tests.support.application import AppTable, cql, served
 from tests.support.composites import composite_node, pair
 from tests.support.database import Database
 from tests.support.scripted import Answer, ScriptedNode, ScriptedTable
@@ -384,3 +385,55 @@ def test_iterators_on_several_threads_decode_large_batches_side_by_side():
         with dataset(Table("ks.t", columns, cluster=node.address), 500) as shared:
             for _ in range(3):
                 assert all(on_threads(is_whole, [shared] * 4))
+
+
+@pytest.fixture
+def events():
+    """Makes tables of two partitions, with 3 and 4 rows. Each `data` ends in a zero byte."""
+    types = {"k": "int", "c": "int", "data": "blob", "tokens": cql("list", "int")}
+    rows = [(k, c, bytes([c, 0]), [c] * (k + 1)) for k in range(2) for c in range(3 + k)]
+    with served(AppTable(types, rows, 1, 1)) as make:
+        yield make
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"output_signature": tf.TensorSpec([None, 3], tf.string)},
+        {"batch_transform": lambda batch: batch},
+        {"transform": lambda sample: sample},
+    ],
+)
+def test_strings_in_sequences_gain_an_axis_and_keep_their_zero_bytes(events, options):
+    table = events("data").sequences(3)
+    with dataset(table, 2, **options) as ours:
+        assert ours.element_spec == tf.TensorSpec([None, 3], tf.string)
+        assert [batch.numpy().tolist() for batch in ours] == list(Loader(table, 2))
+
+
+def test_a_transform_may_return_a_list_of_columns_of_strings(events):
+    for table, shape in [(events("data"), [None]), (events("data").sequences(3), [None, 3])]:
+        with dataset(table, 2, batch_transform=lambda batch: [batch, batch]) as ours:
+            assert ours.element_spec == (tf.TensorSpec(shape, tf.string),) * 2
+
+
+@pytest.mark.parametrize("last", [None, 4])
+def test_strings_in_partitions_are_refused(events, last):
+    table = events("data").partitions(last=last)
+    with pytest.raises(SchemaError, match=r"'data'.*partitions.*hash_buckets="):
+        dataset(table, 2)
+    with pytest.raises(SchemaError, match="batch holds a list"):
+        dataset(table, 2, batch_transform=lambda batch: batch)
+    with pytest.raises(tf.errors.OpError, match=r"different lengths.*hash_buckets="):
+        list(dataset(table, 2, output_signature=tf.TensorSpec([None, None], tf.string)))
+
+
+def test_whole_partitions_need_a_fixed_pad_to(events):
+    longest = events(Column("tokens", pad_to="longest"))
+    with pytest.raises(SchemaError, match=r"'tokens'.*partitions\(\).*fixed pad_to="):
+        dataset(longest.partitions(), 2)
+    (fixed,) = dataset(events(Column("tokens", pad_to=2)).partitions(), 2)
+    assert sorted(fixed.lengths.to_list()) == [[1] * 3, [2] * 4]
+    widths = [batch.values.values.shape[2] for batch in dataset(longest.partitions(last=2), 1)]
+    assert sorted(widths) == [1, 2]

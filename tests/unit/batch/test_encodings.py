@@ -347,6 +347,15 @@ def test_fields_of_a_user_type_that_has_grown():
     assert read(kind, rows, coded, arrow=True).to_pylist() == [1, 0, 0]
 
 
+@pytest.mark.parametrize("nulls", ["skip", "mask"])
+def test_a_field_whose_first_value_is_null_needs_a_shape(nulls):
+    kind = cql("udt", title="text", embedding=cql("list", "float"))
+    rows = [None, ("a", None), ("b", [1, 2])]
+    with pytest.raises(SchemaError, match=r"'x.embedding'.*null in the first 'x'.*Pass shape="):
+        read(kind, rows, Column("x", field="embedding"), nulls)
+    assert read(kind, rows, Column("x", field="embedding", shape=2), "skip").tolist() == [[1, 2]]
+
+
 MAP, TAGS = cql("map", "text", "double"), cql("set", "text")
 
 

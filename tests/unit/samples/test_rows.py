@@ -1,13 +1,15 @@
 """`filter`, `sample` and a split by row."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from fastcass import Column, Loader, Table
-from fastcass.errors import ConfigError, DataError, StateError
-from tests.support.application import AppTable, served
+from fastcass._spec.recorded import Recorded, make_comment
+from fastcass.errors import ConfigError, DataError, SchemaError, StateError
+from tests.support.application import AppTable, cql, served
 from tests.support.epochs import flat, interrupted, resumed
 
 TYPES = {"user": "text", "at": "int", "id": "int", "label": "int", "amount": "double"}
@@ -197,3 +199,27 @@ def test_a_table_with_stages_pickles_and_shows_them_without_connecting():
     )
     assert "&lt;a&gt;" in table._repr_html_()
     assert "sample(0.5" in table._repr_html_()
+
+
+@pytest.mark.parametrize("columns", [None, {"x": "x"}, {"x": Column("x", dtype="bfloat16")}])
+def test_a_predicate_gets_a_recorded_bfloat16_as_float32(columns):
+    def is_large(batch):
+        assert batch["x"].dtype == np.float32
+        return batch["x"][:, 0] > 1
+
+    source = AppTable({"id": "int", "x": "blob"}, [(1, b"\x80\x3f"), (2, b"\x00\x40")])
+    comment = make_comment({"x": Recorded("blob", Column("x", dtype="bfloat16", shape=1))})
+    source.schema = replace(source.schema, comment=comment)
+    with served(source) as make:
+        assert make(columns).filter(is_large).count() == 1
+
+
+@pytest.mark.parametrize(
+    "kind", [cql("list", "text"), cql("set", "text"), cql("map", "text", "int")]
+)
+def test_rates_by_a_collection_are_refused(kind):
+    with (
+        served(AppTable({"id": "int", "tags": kind}, [])) as make,
+        pytest.raises(SchemaError, match=r"'tags'.*one value in each row.*filter\(\)"),
+    ):
+        make("id").sample({"a": 0.5}, by="tags").read()

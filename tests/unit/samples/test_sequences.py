@@ -1,5 +1,7 @@
 """`sequences` and `partitions`, against an enumeration in plain Python."""
 
+import tracemalloc
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 import fastcass
 from fastcass import Column, Loader, Masked, Padded, Ragged
+from fastcass._decode.samples import SampleFormat
 from fastcass._sources.samples import ascending, grouper
 from fastcass.errors import ConfigError, DataError, SchemaError
 from tests.support.application import AppTable, cql, enumerate_sequences, partitions_of, served
@@ -142,6 +145,8 @@ def test_no_row_is_in_the_sequences_of_two_splits():
         before = [part.sequences(5, across="day").read() for part in make("id").split([0.5, 0.5])]
         by_row = [part.sequences(2).read() for part in make("id").split([0.5, 0.5], by="row")]
         assert sorted(np.concatenate(after).tolist()) == sorted(whole.read().tolist())
+        seen = whole.split([0.5, 0.5])[0].describe()["id"]
+        assert seen.mean == pytest.approx(np.unique(after[0]).mean())
     for one, other in (after, before, by_row):
         assert one.size
         assert other.size
@@ -212,3 +217,38 @@ def test_a_partition_that_is_too_large_for_one_sample_is_refused():
         with pytest.raises(DataError, match=r"k=7.*queue_bytes.*last="):
             make("payload").partitions().read(queue_bytes="4MiB")
         assert len(make("payload").partitions(last=2).read(queue_bytes="4MiB")[0]) == 2
+
+
+def token_lists(count):
+    types = {"k": "int", "c": "int", "tokens": cql("list", "int")}
+    return AppTable(types, [(0, c, [c] * (c % 3)) for c in range(count)], 1, 1)
+
+
+def test_a_window_is_decoded_as_a_whole_only_if_its_rows_stay_small(monkeypatch):
+    with served(token_lists(2000), page_rows=2000) as make:
+        wide = make(Column("tokens", dtype="int64", pad_to=4096)).sequences(8)
+        tracemalloc.start()
+        try:
+            batch = next(iter(Loader(wide, 2, shuffle=True)))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert batch.values.shape == (2, 8, 4096)
+        assert peak < 16 << 20  # All rows would take 62 MiB.
+        monkeypatch.setattr("fastcass._decode.samples._SMALL_WINDOW_BYTES", 0)
+        monkeypatch.setattr(SampleFormat, "_sequences", None)
+        batches = Loader(make(Column("c", dtype="int64")).sequences(8), 500)
+        assert sum(map(len, batches)) == 1993
+
+
+@pytest.mark.parametrize(
+    "group", [lambda t: t.sequences(3), lambda t: t.partitions(), lambda t: t.partitions(last=4)]
+)
+def test_a_row_of_a_padded_column_under_a_grouping_is_one_samples_padded(group):
+    with served(token_lists(3)) as make:
+        batch = group(make(Column("tokens", pad_to=2, pad_value=-1, fill=[]))).read()
+    assert batch.row_count == 1
+    for sample in (batch.row(-1), *batch.rows()):
+        assert [row.tolist() for row in sample.rows()] == [[], [1], [2, 2]]
+    mask = batch.mask[0] if isinstance(batch.mask, np.ndarray) else batch.mask.row(0)
+    assert mask.tolist() == [[False, False], [True, False], [True, True]]
