@@ -23,6 +23,13 @@ _CHARTS = (
     ("Rows/s", "rate", "Rows a second: more is better"),
     ("CPU µs/row", "cpu", "Client CPU in µs a row: less is better"),
 )
+# The ways to read that the README compares, each with its mode and its client there.
+_WAYS = {
+    "fastcass, live table": ("server", "fastcass, shuffled"),
+    "fastcass, snapshot": ("snapshots", "snapshot"),
+    "fastcass, packed table": ("packed", "packed: shuffled"),
+    "fastcass, warm cache": ("cached", "fastcass, warm cache"),
+}
 _OURS, _OTHERS, _INK = "#1f6feb", "#afb8c1", "#24292f"
 _STYLE = {
     "svg.fonttype": "none",  # Text stays text, which keeps the files small.
@@ -57,6 +64,18 @@ def draw(section: report.Section, column: str, title: str, path: Path) -> None:
         for panel in panels[len(tables) :]:
             panel.remove()
         figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def _ways(sections: Mapping[str, report.Section]) -> report.Section:
+    """Return the rows of each way to read, for the tables that have a packed copy."""
+    tables = {row["Table"] for row in sections["packed"].rows}
+    rows = [
+        row | {"Client": way}
+        for way, (mode, client) in _WAYS.items()
+        for row in sections[mode].rows
+        if row["Client"] == client and row["Table"] in tables
+    ]
+    return report.Section("Shuffled rows a second", {}, rows)
 
 
 def _panel(panel: Axes, table: str, clients: Sequence[str], values: Mapping[str, Any]) -> None:
@@ -105,6 +124,9 @@ def main(files: tuple[Path, ...], into: Path) -> None:
                 into.mkdir(parents=True, exist_ok=True)
                 draw(section, column, title, path := into / f"{mode}-{ending}.svg")
                 click.echo(f"![{title}]({path})\n")
+    if all(mode in sections for mode, _ in _WAYS.values()):
+        ways = _ways(sections)
+        draw(ways, "Rows/s", ways.title, into / "ways.svg")
 
 
 if __name__ == "__main__":

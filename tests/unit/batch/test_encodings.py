@@ -12,7 +12,7 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastcass import Column, Loader, Masked, Padded, Ragged, Stack
+from fastcass import Column, Loader, Masked, Padded, Ragged, Stack, WriteTime
 from fastcass._cql.cells import member_cells
 from fastcass._cql.types import CqlType
 from fastcass._cql.wire import MalformedReplyError
@@ -403,6 +403,16 @@ def test_a_bad_value_is_named_with_its_remedy(cql_type, value, options, message)
 def test_options_that_do_not_apply_are_refused(cql_type, options, message):
     with pytest.raises((ConfigError, SchemaError), match=message):
         read(cql_type, [], Column("x", **options))
+
+
+def test_a_boolean_fill_is_a_category_and_no_index():
+    entry = Column("x", categories=[True, False], fill=False)
+    assert read("boolean", [True, None, False], entry).tolist() == [0, 1, 1]
+
+
+def test_a_write_time_in_another_unit_is_refused():
+    with pytest.raises(ConfigError, match="in microseconds"):
+        WriteTime("x", dtype="datetime64[ms]")
 
 
 def test_ragged_and_padded_rows_can_be_counted_and_reached():

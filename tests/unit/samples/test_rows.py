@@ -148,6 +148,13 @@ def test_a_state_of_other_stages_is_refused_and_holds_no_value(make):
             Loader(other, 10).load_state_dict(state)
 
 
+def test_a_state_of_swapped_rates_is_refused(make):
+    state = Loader(make("id").sample({0: 0.1, 1: 1}, by="label"), 10).state_dict()
+    Loader(make("id").sample({1: 1.0, 0: 0.1}, by="label"), 10).load_state_dict(state)
+    with pytest.raises(StateError, match="stages is"):
+        Loader(make("id").sample({0: 1, 1: 0.1}, by="label"), 10).load_state_dict(state)
+
+
 def test_a_predicate_that_has_changed_resumes_by_key(make):
     first, state = interrupted(Loader(make("id").filter(is_even), 10), 5)
     order = make("id").read().tolist()
