@@ -44,8 +44,8 @@ _MAX_ROWS, _MAX_BYTES, _KEYED_ROWS = 80_000, 32 << 20, 40_000  # Of one pass.
 _CSV_ROUNDS = 3  # Or one, in a run that has no more rounds than that.
 _PEAK_OF_AN_IMPORT = """
 import sys, fastcass
-from bench.harness.footprint import _peak_rss
-print(fastcass.write(sys.argv[1], sys.argv[2], cluster=sys.argv[3]).rows, _peak_rss())
+from bench.harness.footprint import peak_rss
+print(fastcass.write(sys.argv[1], sys.argv[2], cluster=sys.argv[3]).rows, peak_rss())
 """
 
 _log = logging.getLogger(__name__)
