@@ -36,8 +36,13 @@ def options(kind: str, name: str) -> dict[str, Any]:
     }.get(kind, {"categories": WORDS.get(name)})
 
 
+def key_values(partition: int, step: int) -> tuple[str, int]:
+    return f"user{partition:08}", _START + 1000 * step
+
+
 def key_cells(partition: int, step: int) -> tuple[bytes, bytes]:
-    return f"user{partition:08}".encode(), struct.pack(">q", _START + 1000 * step)
+    user, milliseconds = key_values(partition, step)
+    return user.encode(), struct.pack(">q", milliseconds)
 
 
 def random_cells(kind: str, name: str, count: int, random: np.random.Generator) -> list[bytes]:

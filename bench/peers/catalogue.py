@@ -73,6 +73,8 @@ def unable_to_read(workload: Workload) -> dict[str, str]:
     """The peers that cannot read such a table on any server, with the reasons."""
     if any(field.kind == "vector" for field in workload.fields):
         return {"cassarrow": "It has no decoder for the vector type."}
+    if any(field.kind == "decimal" for field in workload.fields):
+        return dict.fromkeys(("cassarrow", "acsylla"), "It cannot decode the decimal type.")
     return {}
 
 

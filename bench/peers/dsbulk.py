@@ -16,8 +16,9 @@ import subprocess
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,6 +38,12 @@ _WARM_SECONDS, _PASS_SECONDS = 10, 1
 _QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")  # Better for so short a run.
 _LINE_CHARACTERS = 1 << 20
 _DRIVER = "datastax-java-driver"
+_PARSERS: dict[str, Callable[[str], Any]] = {  # The other kinds of field are written as JSON.
+    "blob": base64.b64decode,
+    "user": str,
+    "category": str,
+    "time": datetime.fromisoformat,
+}
 
 
 def jar() -> Path:
@@ -140,13 +147,14 @@ def _check(job: Job, select: str) -> float:
         if not lines:
             raise unload.failure()
     csv.field_size_limit(_LINE_CHARACTERS)
-    rows = [tuple(map(_value, job.workload.fields, cells)) for cells in csv.reader(lines)]
+    records = csv.reader(lines, escapechar="\\")
+    rows = [tuple(map(_value, job.workload.fields, cells)) for cells in records]
     check_first_slice(job, [collator(job.workload)(rows)])
     return seconds
 
 
 def _value(field: Field, text: str) -> Any:
-    return base64.b64decode(text) if field.kind == "blob" else json.loads(text)
+    return _PARSERS.get(field.kind, json.loads)(text)
 
 
 @contextmanager

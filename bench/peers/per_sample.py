@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 from torch.utils.data import DataLoader, Dataset
 
+from bench.harness import events
 from bench.harness.timing import Client, Job, ReadError, count_rows
 from bench.harness.workloads import SEED, Workload
 from bench.peers.arrays import collator
@@ -28,9 +29,10 @@ def open_per_sample(job: Job) -> Iterator[Client]:
         yield client
 
 
-def sampled_keys(workload: Workload, count: int) -> list[tuple[int, ...]]:
+def sampled_keys(workload: Workload, count: int) -> list[tuple[Any, ...]]:
     rows = np.random.default_rng(SEED).choice(workload.rows, count, replace=False)
-    return [workload.key_of(row) for row in rows.tolist()]
+    keys = [workload.key_of(row) for row in rows.tolist()]
+    return [events.key_values(*key) for key in keys] if workload.key_is_read else keys
 
 
 @contextmanager
@@ -77,7 +79,9 @@ class QueryPerSample(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         session, statement, collate = self._connection
         (row,) = session.execute(statement, self._keys[index])
-        return tuple(array[0] for array in collate([row]))
+        arrays = (array[0] for array in collate([row]))
+        # Torch has no dtype for times.
+        return tuple(each.view("int64") if each.dtype.kind == "M" else each for each in arrays)
 
     @cached_property
     def _connection(self) -> tuple[Any, Any, Any]:
