@@ -5,6 +5,7 @@ Checksums would stop nearly every input, so those of Statistics.db and Data.db a
 
 import struct
 import zlib
+from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
 
@@ -48,7 +49,7 @@ def run(data: bytes) -> None:
     files = {each: File(storage, each, len(content)) for each, content in storage.fs.items()}
     with suppress(Error):
         folder = listing.Folder("snapshot", files, listing._definition(files))
-        listing._checked_against_manifest(folder, [folder])
+        listing._checked_against_manifest(folder, Counter())
         version = name[:2] if name[2] == "-" else "nb"
         (own,) = (c for c in listing.sstables_in(folder) if c["Data.db"].name.startswith(version))
         sstable, columns = SSTable(own, folder.definition, 1), folder.definition.schema.columns
