@@ -11,12 +11,14 @@ import sys
 import tempfile
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from cassandra.concurrent import execute_concurrent_with_args
 from cassandra.metadata import Murmur3Token
 
 from fastcass import Column, CompositeShards, Loader, RangeShards, Table
+from fastcass._sources.cache.entry import CacheEntry
 from fastcass.local import LocalCassandra
 from tests.support.epochs import interrupted, listed, resumed
 
@@ -179,13 +181,15 @@ def after(tables, name, saved):
 
 
 def cached_files(tables, name, folder):
-    """The copy's name without its user, and a digest of the names of its pieces."""
-    for loader in loaders(tables, name, cache=folder):
-        with loader:
-            listed(loader)
+    """The name that is tried for format 1, without its user, and a digest of the pieces' names."""
+    with mock.patch.object(CacheEntry, "exists", autospec=True, return_value=False) as exists:
+        for loader in loaders(tables, name, cache=folder):
+            with loader:
+                listed(loader)
+    (tried,) = {call.args[0].path.name for call in exists.call_args_list}
     (copy,) = Path(folder).iterdir()
     names = " ".join(sorted(piece.name for piece in copy.rglob("*.piece")))
-    return [copy.name.rpartition("-")[0], hashlib.sha256(names.encode()).hexdigest()[:16]]
+    return [tried.rpartition("-")[0], hashlib.sha256(names.encode()).hexdigest()[:16]]
 
 
 def record(tables):

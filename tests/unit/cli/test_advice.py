@@ -36,21 +36,20 @@ def test_only_a_slow_layout_gets_advice(sample, density, hint):
 
 
 @pytest.mark.parametrize(
-    ("rows", "row_bytes", "implicit", "pays"),
+    ("rows", "row_bytes", "is_packed", "pays"),
     [
-        (10**6, 64, (), True),
-        (1000, 64, (), False),
-        (10**6, 4096, (), False),
-        (10**6, 64, "n", False),
+        (10**6, 64, False, True),
+        (1000, 64, False, False),
+        (10**6, 4096, False, False),
+        (10**6, 64, True, False),
     ],
 )
-def test_packing_is_suggested_where_it_would_pay(rows, row_bytes, implicit, pays):
-    schema = SimpleNamespace(primary_key=("id",), implicit=implicit)
+def test_packing_is_suggested_where_it_would_pay(rows, row_bytes, is_packed, pays):
     advice = advise(
         [],
         Recipe({}, "raise", {}),
-        schema,
-        Density(1000, 1000, row_bytes),
+        SimpleNamespace(primary_key=("id",)),
+        None if is_packed else Density(1000, 1000, row_bytes),
         Estimate(rows, rows * row_bytes),
     )
     assert any("packed=True" in each for each in advice) == pays

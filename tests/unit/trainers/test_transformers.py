@@ -189,7 +189,9 @@ def test_one_dataset_with_options_serves_for_training_and_named_evaluations(tabl
     assert any((tmp_path / "cache").iterdir())
 
 
-def test_a_mix_of_tables_with_stages(table, tmp_path):
+def test_a_mix_of_tables_with_stages(table, tmp_path, monkeypatch):
+    # A scripted node's tokens are not the hashes of its keys, so those look masked.
+    monkeypatch.setattr("fastcass._pipeline.opening.refuse_a_masked_key", lambda *_: None)
     low = table.filter(lambda ids: ids < 10, "id")
     some = table.filter(lambda ids: ids >= 10, "id").sample(0.5)
     expected = ROWS[:10] + some.read()["id"].tolist()
