@@ -280,7 +280,7 @@ def test_stats_run_a_chunk_or_two_ahead_and_no_position_can_be_saved(
             tf.train.Checkpoint(iterator=iterator).save(tmp_path / "saved")
 
 
-def test_distribute_counts_unless_a_warm_cache_knows_or_it_is_given_the_steps(node, tmp_path):
+def test_distribute_counts_or_fills_the_cache_unless_it_is_given_the_steps(node, tmp_path):
     def counts():
         """Only a count asks for rows without their payload."""
         requests, node.requests = node.requests, []
@@ -291,11 +291,11 @@ def test_distribute_counts_unless_a_warm_cache_knows_or_it_is_given_the_steps(no
 
     table = Table("ks.t", ["id", "payload"], cluster=node.address)
     strategy = tf.distribute.get_strategy()
-    for steps, counted in [(None, True), (None, False), (5, False)]:
-        with distribute(strategy, table, 1000, cache=tmp_path, steps_per_epoch=steps) as batches:
+    for cache, steps, counted in [(None, None, True), (None, 5, False), (tmp_path, None, False)]:
+        with distribute(strategy, table, 1000, cache=cache, steps_per_epoch=steps) as batches:
             assert counts() == counted
-            assert (len(list(batches)), len(list(batches)), counts()) == (5, 5, False)
-            assert (batches.stats.rows, batches.stats.pages) == (5000, 0)
+            assert (len(list(batches)), counts()) == (5, False)
+            assert (batches.stats.rows, batches.stats.pages == 0) == (5000, bool(cache))
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
