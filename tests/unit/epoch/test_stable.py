@@ -95,9 +95,12 @@ def check_history(seed):
     assert not set().union(*lasting) - {*seen}, seed
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(250), pytest.param(range(250, 5000), marks=pytest.mark.slow)], ids=str
-)
+MORE_SEEDS = [
+    pytest.param(range(n, n + 250), marks=pytest.mark.slow) for n in range(250, 5000, 250)
+]
+
+
+@pytest.mark.parametrize("seeds", [range(250), *MORE_SEEDS], ids=str)
 def test_each_row_that_lasts_comes_once_and_no_key_twice(seeds):
     for seed in seeds:
         check_history(seed)
