@@ -22,6 +22,7 @@ from tests.support.caches import SAMPLE_ID, pieces
 from tests.support.encoding import int32
 from tests.support.epochs import flat, interrupted, listed, resumed
 from tests.support.scripted import ScriptedNode, ScriptedTable
+from tests.support.waiting import settled
 
 ALL = list(range(5000))
 SMALL = {"shuffle_bytes": 20_000, "page_bytes": 900}
@@ -73,8 +74,12 @@ def test_a_warm_epoch_sends_no_row_query_whatever_its_order_or_batch_size(node, 
 
 
 def test_an_abandoned_epoch_keeps_its_finished_pieces(ids, tmp_path):
-    loader = Loader(ids, 100, cache=tmp_path, **SMALL)
-    list(islice(loader, 25))
+    # The small queue keeps the read-ahead within a batch or two of the loop.
+    loader = Loader(ids, 100, cache=tmp_path, queue_bytes=16_000, **SMALL)
+    batches = iter(loader)
+    list(islice(batches, 25))
+    settled(lambda: loader.stats.pages)
+    batches.close()
     assert flat(loader) == ALL
     assert 2000 < loader.stats.cached_rows < 3000
     assert not list(tmp_path.rglob("*.unfinished"))
