@@ -14,6 +14,7 @@ from fastcass._decode.projection import Projection, project
 from fastcass._native.decoder import CellError
 from fastcass._pipeline.blame import Blame
 from fastcass._pipeline.first_values import FirstValues
+from fastcass._pipeline.masking import refuse_a_masked_key
 from fastcass._pipeline.scans import Scan, plan_scans
 from fastcass._pipeline.stages.base import RowFilter
 from fastcass._pipeline.stages.inputs import Context
@@ -24,7 +25,6 @@ from fastcass._sources.base import Names, PageSource, TableInfo, TableSource
 from fastcass._sources.cache.cache import Cache
 from fastcass._sources.cache.key import Stored, cache_key
 from fastcass._sources.cache.source import CachedSource
-from fastcass._sources.cassandra.masking import refuse_a_masked_key
 from fastcass._sources.cassandra.source import CassandraSource
 from fastcass._sources.cluster import open_on_cluster
 from fastcass._sources.profile import TableProfile
@@ -128,8 +128,8 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
         known = TableProfile.load(generation.manifest.profile) if generation else None
 
     first_values = FirstValues(source, known or TableProfile(source.probe(names), {}))
-    if stages_of(table).need_key and not known:
-        refuse_a_masked_key(source, table)
+    if stages_of(table).need_key and source.info.checks_masking and not known:
+        refuse_a_masked_key(source)
     specs = _specs(source, selected.specs, with_key=bool(table._stages) or table.nulls == "skip")
     context = Context(source.info.schema, specs, first_values, Blame(source, specs))
     stages = row_stages(table, context)

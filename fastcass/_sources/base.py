@@ -56,6 +56,7 @@ class TableInfo(NamedTuple):
     partitioner: str = MURMUR3.name  # What gives its rows their tokens.
     is_fixed: bool = False  # Whether its rows can never change.
     partition_limit: int | None = None  # It gives only so many rows of each partition.
+    checks_masking: bool = False  # Whether its key may be masked, and is cheap to check for that.
 
 
 class Description(NamedTuple):

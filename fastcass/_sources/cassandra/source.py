@@ -51,6 +51,7 @@ def open_plain(
         params=builder.params,
         bounds=builder.bounds,
         partition_limit=builder.partition_limit,
+        checks_masking=not table.where,  # Under a filter, finding any row may take a whole scan.
     )
     return CassandraSource(info, engine, client, builder, lifetime)
 
