@@ -21,11 +21,7 @@ from bench.harness.options import Options
 from bench.harness.timing import Client, Pass, check_rows, time_rounds
 from bench.harness.workloads import KEYSPACE, SEED, Workload
 from bench.reports.report import Section, Spread, Target, rate_row
-from fastcass._cql.statements import TableName
-from fastcass._ops.write.api import stored
-from fastcass._ops.write.batches import batches_of
-from fastcass._ops.write.keys import BLOCK_BYTES, BLOCK_ROWS, GENERATED, PrimaryKey
-from fastcass._spec.cluster import settings_for
+from fastcass._ops.write.keys import BLOCK_BYTES, BLOCK_ROWS, GENERATED
 
 TIMES_LESS_CPU = 5
 DRIVER_CONCURRENCY = 100  # Its default.
@@ -74,29 +70,23 @@ def _compare(
     rows = min(_MOST_ROWS, _MOST_BYTES // workload.row_bytes)
     arrays = random_arrays(workload, rows)
     empty = {name: array[:0] for name, array in _keyed(arrays, key, 0, rows).items()}
-    settings = settings_for(address, {}, consistency="LOCAL_QUORUM")
-    wanted = PrimaryKey.parse(key) if key else None
-    writing = stored(TableName.parse(_OURS), empty, wanted, None, settings, upsert=False)
-    with _own_tables(session), writing as (_, job):
-        assert job is not None
-        fastcass.write(_DRIVERS, empty, key=key, cluster=address)
+    with _own_tables(session), fastcass.Writer(_OURS, key=key, cluster=address) as writer:
+        written = fastcass.write(_DRIVERS, empty, key=key, cluster=address)
         starts = count(0, rows)
 
         def write() -> int:
-            before = job.outflow.stored
-            for batch in batches_of(_keyed(arrays, key, next(starts), rows)):
-                job.add(batch, lambda rows: None)
-            job.drain()
-            return job.outflow.stored - before
+            writer.write(_keyed(arrays, key, next(starts), rows))
+            writer.flush()
+            return rows
 
         clients = {
             "fastcass": Client(write, rows),
             "cassandra-driver": _driver(session, arrays, key, rows),
         }
-        time_rounds(clients, 1)  # Warms the server's compiled code.
+        time_rounds(clients, 1)  # Creates our table, and warms the server's compiled code.
         passes = time_rounds(clients, rounds)
         for table in (_OURS, _DRIVERS):
-            found = fastcass.Table(table, job.key.names[-1], cluster=address).read()
+            found = fastcass.Table(table, written.key[-1], cluster=address).read()
             check_rows(f"A scan of {table}", len(found), rows * (rounds + 1))
     return passes
 

@@ -26,10 +26,10 @@ from fastcass.errors import ConfigError, Error
 
 _SETTINGS = (*CONNECTION, "concurrency", "max_rows_per_s", "max_bytes_per_s")
 _NAME = r'"(?:[^"]|"")+"|[^,]+'
-# A keyword of `write` in a message, with the value that it is shown with.
+# A keyword of `write` in a message, with the value that it is shown with. It is no part of a path.
 _KEYWORD = re.compile(
-    r"(?<![\w'\"/])(add_columns|columns|decimal|delimiter|encoding|if_exists|key|packed|"
-    r"replication|skip_rows|ttl|types)=(?:\{'([^']*)': '([^']*)'\}|'([^']*)'|(\w+))?"
+    r"(?<!\S)(add_columns|columns|decimal|delimiter|encoding|if_exists|key|packed|quote|"
+    r"replication|skip_rows|ttl|types)=(?!\S*/)(?:\{'([^']*)': '([^']*)'\}|'([^']*)'|(\w+))?"
 )
 
 
@@ -86,6 +86,7 @@ def _parse_types(context: click.Context, option: click.Parameter, typed: tuple[s
 @click.option("--ttl", metavar="TIME", help="Let the rows expire, as in 3600 or 30d.")
 @click.option("--replication", type=int, metavar="N", help="Create a missing keyspace.")
 @click.option("--delimiter", metavar="CHAR", help="Between the cells of CSV, as in ';' or tab.")
+@click.option("--quote", metavar="CHAR", help='Around the cells of CSV, or none.  [default: "]')
 @click.option("--decimal", metavar="CHAR", help="The decimal mark of CSV.  [default: .]")
 @click.option("--encoding", metavar="NAME", help="Of CSV or JSON Lines.  [default: utf-8]")
 @click.option("--skip-rows", type=int, metavar="N", help="The lines above the header of CSV.")

@@ -172,6 +172,15 @@ def test_a_copy_takes_some_rows_of_a_packed_table_with_another_type(db, name, pa
     assert packed or types_of(db, name)["emb"] == "vector<float, 3>"
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_copy_records_what_is_stored_and_not_how_it_was_read(db, name, packed):
+    data = {"ids": np.arange(8, dtype="int32")[None], "score": np.array([0.1])}
+    fastcass.write(f"{name}_all", data)
+    columns = [fastcass.Column("ids", truncate=2), fastcass.Column("score", dtype="float16")]
+    fastcass.write(name, db.table(f"{name}_all", columns), packed=packed)
+    np.testing.assert_equal(db.table(name, {each: each for each in data}).read(), data)
+
+
 def test_a_copy_is_not_upserted_into_arrays_of_another_shape(db, name):
     fastcass.write(name, {"id": [1], "x": np.ones((1, 2), "int32")}, key="id")
     fastcass.write(f"{name}_b", {"id": [1], "x": np.ones((1, 1), "int64")}, key="id")

@@ -50,6 +50,22 @@ def test_keys_from_a_loader_keep_their_types(db, name, framework):
     assert db.select(name, names) == db.select(source, names)
 
 
+def test_a_row_may_lack_a_key_that_an_earlier_call_had(db, name):
+    with fastcass.Writer(name, key="id", cluster=db.address) as writer:
+        writer.write([{"id": 1, "note": "new"}])
+        writer.write([{"id": 2}])
+    assert sorted(db.select(name, "id, note")) == [(1, "new"), (2, None)]
+
+
+def test_writers_that_add_columns_keep_the_records_of_each_other(db, name):
+    fastcass.write(name, {"id": [1]}, key="id", cluster=db.address)
+    adding = {"if_exists": "upsert", "add_columns": True, "cluster": db.address}
+    with fastcass.Writer(name, **adding) as first, fastcass.Writer(name, **adding) as second:
+        first.write({"id": [1], "a": np.ones((1, 2))})
+        second.write({"id": [1], "b": np.ones((1, 3))})
+    assert [each.shape for each in db.table(name, ["a", "b"]).read()] == [(1, 2), (1, 3)]
+
+
 def test_a_uuid_key_does_not_become_a_blob_in_silence(db, name):
     with pytest.warns(UserWarning, match="types={'id': 'uuid'}"):
         fastcass.write(name, {"id": np.ones((1, 16), "uint8")}, key="id", cluster=db.address)

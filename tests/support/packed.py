@@ -7,7 +7,9 @@ import fastcass
 from fastcass._cql.page import Page
 from fastcass._cql.statements import TableName
 from fastcass._ops.write import packing
-from fastcass._ops.write.samples import samples_of_data
+from fastcass._ops.write.feed import memory_feed
+from fastcass._ops.write.request import WriteRequest
+from fastcass._ops.write.samples import samples_of_feed
 from fastcass._plan.ring import Arc
 from fastcass._sources.base import TableInfo
 from fastcass._sources.packed import MANIFEST, MANIFEST_PACK, PACK
@@ -31,7 +33,8 @@ class MemoryStore:
 
     @classmethod
     def of(cls, data):
-        samples = samples_of_data(data, ExitStack())
+        request = WriteRequest(TableName("ks", "packed"))
+        samples = samples_of_feed(memory_feed(data, has_keys=True), request, ExitStack())
         packer = packing.Packer(samples.manifest, samples.row_filter)
         names = [column.name for column in samples.manifest.columns]
         rows = {

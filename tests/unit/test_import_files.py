@@ -148,6 +148,8 @@ def test_a_csv_file_as_people_save_it_gives_the_same_table(saved, content, name,
         ("day\n2 Jan 2024\n", "times such as '2 Jan 2024'"),
         ("at\n2024-01-02 10:00\n2024-01-02 10:00Z\n", "all with a zone or all without"),
         ('id,note\n1,"open\n2,lost\n', "never closed"),
+        ('id,note\n1,"open\n2,"shut"\n3,"last"\n', "near line 3.*quote='none'"),
+        ('id,note\n1,"Yes" she said\n', "near line 2.*quote='none'"),
         ("", "no header line"),
         ("id,name\n", "has no rows"),
     ],
@@ -162,6 +164,9 @@ def test_any_other_csv_file_gets_a_message_with_the_cause(saved, content, words)
     [
         (["007", "12"], "text", ["007", "12"]),
         (["+4930123456", "0x1F"], "text", ["+4930123456", "0x1F"]),
+        (["003.0", "250.10"], "text", ["003.0", "250.10"]),
+        (["12345", "12E34"], "text", ["12345", "12E34"]),
+        (["0.5", "1e5", "1.0E10"], "double", [0.5, 1e5, 1e10]),
         (["+5", "NA", "nan", ""], "bigint", [5, None, None, None]),
         (["NA", "DE", "None"], "text", ["NA", "DE", "None"]),
         (["18446744073709551615", "1"], "varint", [2**64 - 1, 1]),
@@ -189,6 +194,52 @@ def test_types_decide_how_text_is_read(saved):
     values = ["12345", 7, Decimal("0.10"), [1, 2.5], "é".encode()]
     found = imported(path, types)
     assert [(kind, value) for kind, (value,) in found.values()] == [*zip(types.values(), values)]  # noqa: B905
+
+
+@pytest.mark.parametrize(("quote", "first"), [("none", ["'a'", '"b']), ("'", ["a", '"b'])])
+def test_a_file_can_have_other_quotes_or_none(saved, quote, first):
+    path = saved("id\tnote\n1\t'a'\n2\t\"b\n3\tc\" d\n", "a.tsv")
+    assert imported(path, quote=quote)["note"] == ("text", [*first, 'c" d'])
+
+
+def test_a_long_quoted_cell_is_read(saved):
+    assert imported(saved(f'id,note\n1,"{"a" * 500_000}"\n'))["note"] == ("text", ["a" * 500_000])
+
+
+def test_blobs_are_read_as_cqlsh_exports_them(saved):
+    path = saved("id,b\n1,0xCAFE\n2,\n3,0x\n")
+    assert imported(path, {"b": "blob"})["b"] == ("blob", [b"\xca\xfe", None, b""])
+
+
+def test_a_list_of_decimals_keeps_every_digit(saved):
+    found = imported(saved("id,x\n1,[0.12345678901234567890]\n"), {"x": "list<decimal>"})
+    assert found["x"][1] == [[Decimal("0.12345678901234567890")]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "words"),
+    [
+        ("a.csv", "x\n" + "1.5\n" * 200 + "003.0\n", {}, "'003.0' does not fit"),
+        ("a.csv", "x\n0xFFFFFFFFFFFFFFFF\n", {"types": {"x": "bigint"}}, "'0xF+' does not fit"),
+        ("a.csv", "x\n" + "0xFF\n" * 200 + "hi\n", {"types": {"x": "blob"}}, "'hi' is not hex"),
+        ("a.jsonl", '{"x": 1234567890.123456789012}', {"types": {"x": "decimal"}}, "in quotes"),
+        ("a.jsonl", '{"x": "2024-01-02 10:00"}\n' * 10 + '{"x": 17}', {}, "now holds int64"),
+        ("a.jsonl", '{"x": null}\n' * 22 + '{"x": {"y": 5}}', {"columns": ["x"]}, "'x' cannot"),
+        ("a.jsonl", '{"x": 1}\n{"X": 2}', {"columns": ["x"]}, "both 'x' and 'X'"),
+    ],
+)
+def test_a_value_that_would_change_is_refused(saved, small_batches, name, content, options, words):
+    with pytest.raises(DataError, match=words):
+        imported(saved(content, name), **options)
+
+
+def test_a_pattern_has_the_guards_of_a_folder(saved, tmp_path):
+    saved(CLEAN, "plain/a.csv"), saved(CLEAN, "plain/_b.csv")
+    with pytest.warns(UserWarning, match=r"Left out 1 file.*_b\.csv"):
+        assert imported(tmp_path / "plain" / "*.csv") == TABLE
+    saved({"id": [1]}, "delta/day=1/a.parquet"), saved("", "delta/_delta_log/0.json")
+    with pytest.raises(ConfigError, match="is a Delta table"):
+        imported(tmp_path / "delta" / "day=1" / "*.parquet")
 
 
 def test_json_lines_keep_their_types_and_missing_keys_are_nulls(saved, small_batches):

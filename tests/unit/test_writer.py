@@ -47,6 +47,16 @@ def test_write_returns_before_the_rows_are_stored_and_a_flush_after(node, wait):
         assert sorted(node.stored) == list(range(10))
 
 
+@pytest.mark.parametrize("leaving", [SystemExit, GeneratorExit])
+def test_leaving_the_block_early_stores_the_last_rows(node, leaving):
+    release, writer = hold_back(node), writer_of(node)
+    writer.write(rows(0, 10))
+    release.start()
+    with pytest.raises(leaving), writer:
+        raise leaving
+    assert len(node.stored) == 10
+
+
 def test_a_forgotten_writer_stores_its_last_rows(node):
     release, writer = hold_back(node), writer_of(node)
     writer.write(rows(0, 10))

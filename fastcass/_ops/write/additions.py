@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from fastcass._cql import statements
-from fastcass._ops.write.batches import Batch
+from fastcass._ops.write.batches import InputBatch
 from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.creation import designed
 from fastcass._sources.cassandra.contact import Contact
@@ -15,7 +15,11 @@ from fastcass._spec.schema import Schema
 
 
 def add_columns(
-    engine: Engine, contact: Contact, schema: Schema, new: Batch, types: Mapping[str, TableColumn]
+    engine: Engine,
+    contact: Contact,
+    schema: Schema,
+    new: InputBatch,
+    types: Mapping[str, TableColumn],
 ) -> dict[str, TableColumn]:
     """Add a column for each in `new`, and return them.
 

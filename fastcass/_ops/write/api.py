@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Unpack
 
-from fastcass._cql.statements import TableName
 from fastcass._ops.write.copies import table_feed
 from fastcass._ops.write.feed import OpenFeed, memory_feed
 from fastcass._ops.write.files import FileOptions, file_feed, is_path
-from fastcass._ops.write.job import Job
-from fastcass._ops.write.keys import PrimaryKey
 from fastcass._ops.write.packed import write_packed
 from fastcass._ops.write.request import TimeToLive, WriteRequest
 from fastcass._ops.write.samples import samples_of_feed, samples_of_table
@@ -63,6 +60,7 @@ def write(
     packed: bool = False,
     columns: Sequence[str] | None = None,
     delimiter: str | None = None,
+    quote: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     skip_rows: int | None = None,
@@ -90,6 +88,7 @@ def write(
             by fastcass. It takes no `key`, is never changed, and cannot be read with `where`.
         columns: For a path, the columns to store. None takes all.
         delimiter: For CSV, the character between cells. None takes a comma, or a tab for `.tsv`.
+        quote: For CSV, the character around a cell: a double quote by default, or `"none"`.
         decimal: For CSV, the decimal mark: `"."`, the default, or `","`.
         encoding: For CSV and JSON Lines, the encoding. None takes UTF-8.
         skip_rows: For CSV, the number of lines above the header.
@@ -114,7 +113,7 @@ def write(
     )
     if is_packed := parsing.argument("packed", packed, parsing.flag):
         _refuse_for_packs(request)
-    options = FileOptions(columns, delimiter, decimal, encoding, skip_rows)
+    options = FileOptions(columns, delimiter, quote, decimal, encoding, skip_rows)
     if not is_path(data):
         options.refuse_all_but((), "data that is not a path")
     open_samples = None
@@ -141,22 +140,6 @@ def write(
 
 
 @contextmanager
-def stored(
-    table: TableName,
-    data: Any,
-    key: PrimaryKey | None,
-    replication: Mapping[str, str] | None,
-    settings: Settings,
-    *,
-    upsert: bool,
-) -> Iterator[tuple[Written, Job | None]]:
-    """Write arrays, but leave out the final count. The job is still connected inside the block."""
-    request = WriteRequest(table, key, upsert, replication)
-    with _storing(request, memory_feed(data, has_keys=True), settings) as session:
-        yield _written(request, session, None), session.job
-
-
-@contextmanager
 def _storing(request: WriteRequest, open_feed: OpenFeed, settings: Settings) -> Iterator[Session]:
     with Session(request, settings) as session:
         with session.explaining(), ExitStack() as stack:
@@ -167,7 +150,7 @@ def _storing(request: WriteRequest, open_feed: OpenFeed, settings: Settings) -> 
 
 
 def _written(request: WriteRequest, session: Session, repeats: int | None) -> Written:
-    rows = session.job.rows if session.job else 0
+    rows = session.inserter.rows if session.inserter else 0
     return Written(str(request.table), rows, session.key or (), bool(session.creation), repeats)
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from cassandra import util
 from pyarrow import types
 
-from fastcass._ops.write.series import Numbers, Piece, Series, UnfitError
+from fastcass._ops.write.series import Numbers, Series, UnfitError, Values
 
 _EARLIEST_MILLISECOND = -(2**63)
 
@@ -56,7 +56,7 @@ def arrow_series(column: Any) -> Series:
     if not (is_number or is_time):
         return _object_series(column)
 
-    def take(start: int, stop: int) -> Piece:
+    def take(start: int, stop: int) -> Values:
         rows = column.slice(start, stop - start)
         rows = rows.combine_chunks() if isinstance(rows, pa.ChunkedArray) else rows
         rows = rows.storage if is_tensor else rows

@@ -9,7 +9,7 @@ from fastcass._ops.write.rows import AS_COLUMNS, gathered, is_row
 from fastcass._ops.write.series import Series, UnfitError
 from fastcass.errors import ConfigError, DataError
 
-Batch = dict[str, Series]
+InputBatch = dict[str, Series]
 
 _FORMS = (
     "a dict of arrays, a DataFrame, an Arrow table or record batch, or an iterable of those or of "
@@ -25,16 +25,21 @@ def is_one_batch(data: object) -> bool:
     )
 
 
-def batches_of(data: Any, *, has_keys: bool = True) -> Iterator[Batch]:
-    """`has_keys` says whether `data` holds the table's key, which tells rows from batches."""
+def batches_of(
+    data: Any, *, has_keys: bool = True, names: Iterable[str] = ()
+) -> Iterator[InputBatch]:
+    """`has_keys` says whether `data` holds the table's key, which tells rows from batches.
+
+    `names` are the columns of earlier rows.
+    """
     if is_one_batch(data):
         return map(_batch, [data])
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise ConfigError(f"data is a {type(data).__name__}: give {_FORMS}.")
-    return map(_batch, gathered(data, has_keys=has_keys))
+    return map(_batch, gathered(data, names, has_keys=has_keys))
 
 
-def first_batch(batches: Iterator[Batch]) -> Batch | None:
+def first_batch(batches: Iterator[InputBatch]) -> InputBatch | None:
     """Take the first batch with rows, or else the last. An empty list does not show its type."""
     batch = next(batches, None)
     while batch and not length_of(batch) and (following := next(batches, None)):
@@ -42,16 +47,17 @@ def first_batch(batches: Iterator[Batch]) -> Batch | None:
     return batch
 
 
-def check_columns(batch: Batch, first: Mapping[str, object], row: int) -> None:
+def check_columns(batch: InputBatch, first: Mapping[str, object], row: int) -> None:
     """Raise unless the batch that starts at `row` has the columns of the first."""
     if batch.keys() != first.keys():
         raise DataError(
             f"The batch that starts at row {row:,} has the columns {list(batch)}, and the first "
-            f"had {list(first)}. Give every batch the same columns."
+            f"had {list(first)}. Give every batch the same columns. Of rows as dicts, the first "
+            "must have every key."
         )
 
 
-def length_of(batch: Batch) -> int:
+def length_of(batch: InputBatch) -> int:
     return next(iter(batch.values())).length
 
 
@@ -65,12 +71,12 @@ def blaming(name: str, place: str = "", *, advice: str = "") -> Iterator[None]:
         raise DataError(message.rstrip()) from None
 
 
-def _batch(data: Any) -> Batch:
+def _batch(data: Any) -> InputBatch:
     if not is_one_batch(data):
         raise ConfigError(f"data holds a {type(data).__name__}, which has no names: give {_FORMS}.")
     is_arrow = is_instance(data, "pyarrow", "Table", "RecordBatch")
     for_a_row = "If this dict is one row, put it into a list." * is_row(data)
-    batch: Batch = {}
+    batch: InputBatch = {}
     columns = zip(data.column_names, data.columns, strict=True) if is_arrow else data.items()
     for name, column in columns:
         if not isinstance(name, str) or not name.strip() or name in batch:

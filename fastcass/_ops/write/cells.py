@@ -15,7 +15,7 @@ from fastcass._decode.forms import UUIDS, Form, form_of
 from fastcass._ops.write.casts import cast
 from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.objects import marking_nulls, to_numbers, to_objects
-from fastcass._ops.write.series import Array, Numbers, Piece, StoredCells, UnfitError, spread
+from fastcass._ops.write.series import Array, Numbers, StoredCells, UnfitError, Values, spread
 from fastcass._sources.packed.cells import VARYING, ColumnData
 from fastcass._spec.columns import Column
 from fastcass._spec.recorded import spelled_out
@@ -48,42 +48,42 @@ class EncodedCells(NamedTuple):
         return _with_nulls(EncodedCells(heads, bodies, sizes), keep, other)
 
 
-def encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells:
-    """Encode the rows of `piece` for the column `target`. A null row becomes the cell `null`."""
-    cells = _encode(piece, target, null)
+def encode(given: Values, target: TableColumn, null: bytes) -> EncodedCells:
+    """Encode the `given` rows for the column `target`. A null row becomes the cell `null`."""
+    cells = _encode(given, target, null)
     return cells if isinstance(cells, EncodedCells) else fixed_cells(cells)
 
 
-def encode_column(piece: Piece, target: TableColumn) -> ColumnData:
-    """Encode the rows of `piece` as one column of a pack. For arrays, it makes no object a row."""
-    cells = _encode(piece, target, NULL)
+def encode_column(given: Values, target: TableColumn) -> ColumnData:
+    """Encode the `given` rows as one column of a pack. For arrays, it makes no object a row."""
+    cells = _encode(given, target, NULL)
     if isinstance(cells, EncodedCells):
         return VARYING, b"".join(chain.from_iterable(zip(*cells.parts, strict=True)))
     return cells.itemsize * math.prod(cells.shape[1:]), _bytes_of(cells).data
 
 
-def _encode(piece: Piece, target: TableColumn, null: bytes) -> EncodedCells | Array:
+def _encode(given: Values, target: TableColumn, null: bytes) -> EncodedCells | Array:
     """Where no row is null and all have one size, it returns an array with a cell's bytes a row."""
     kind, stored = target.type.kind, target.column
-    if isinstance(piece, StoredCells):
-        if _holds_alike(piece.source, target):
-            return _variable_cells(piece, [cell for cell in piece if cell is not None], null)
-        piece = [None if cell is None else _decoded(cell, piece.source) for cell in piece]
-    piece = marking_nulls(piece, nan_is_null=kind not in ("float", "double"))
+    if isinstance(given, StoredCells):
+        if _holds_alike(given.source, target):
+            return _variable_cells(given, [cell for cell in given if cell is not None], null)
+        given = [None if cell is None else _decoded(cell, given.source) for cell in given]
+    given = marking_nulls(given, nan_is_null=kind not in ("float", "double"))
     form = form_of(ColumnSpec(stored.name, target.type), None)
     if kind != "blob" and (form is None or form.encoding == "spaced"):
-        return _objects(to_objects(piece) if isinstance(piece, Numbers) else piece, target, null)
-    if not isinstance(piece, Numbers):
-        if (numbers := to_numbers(piece)) is None:
-            if stored.dtype and any(value is not None for value in piece):
+        return _objects(to_objects(given) if isinstance(given, Numbers) else given, target, null)
+    if not isinstance(given, Numbers):
+        if (numbers := to_numbers(given)) is None:
+            if stored.dtype and any(value is not None for value in given):
                 raise UnfitError(f"it does not hold {stored.dtype} alone, as the table does")
-            return _objects(piece, target, null)
-        piece = numbers
-    cells = _blobs(piece, stored) if form is None else _numbers(piece, form, target)
-    if piece.valid is None:
+            return _objects(given, target, null)
+        given = numbers
+    cells = _blobs(given, stored) if form is None else _numbers(given, form, target)
+    if given.valid is None:
         return cells
     whole = cells if isinstance(cells, EncodedCells) else fixed_cells(cells)
-    return _with_nulls(whole, piece.valid, null)
+    return _with_nulls(whole, given.valid, null)
 
 
 def fixed_cells(values: Array) -> EncodedCells:

@@ -9,9 +9,9 @@ import numpy as np
 from fastcass._cql.page import Page
 from fastcass._cql.types import CqlType
 from fastcass._ops.count import undecoded
-from fastcass._ops.write.batches import Batch
+from fastcass._ops.write.batches import InputBatch
 from fastcass._ops.write.columns import TableColumn
-from fastcass._ops.write.feed import Feed, Layout
+from fastcass._ops.write.feed import Feed, KeyLayout
 from fastcass._ops.write.keys import PrimaryKey
 from fastcass._ops.write.series import Series, StoredCells
 from fastcass._pipeline.counting import all_slices
@@ -19,6 +19,7 @@ from fastcass._pipeline.opening import OpenTable
 from fastcass._sources.base import ScanOptions
 from fastcass._sources.indexing import rows_of
 from fastcass._spec.columns import Column, takes_whole_values
+from fastcass._spec.recorded import read_comment
 from fastcass._spec.settings import Settings
 from fastcass._spec.table import TableSpec, stages_of
 from fastcass._util.metrics import Meter
@@ -42,17 +43,28 @@ def open_original(table: TableSpec, settings: Settings, stack: ExitStack) -> Ori
         )
     opened = stack.enter_context(closing(undecoded(table, settings))).open()
     schema, columns = opened.projection.schema, dict[str, TableColumn]()
+    recorded = read_comment(schema.comment, schema.types, table.name)
     for entry, selected in opened.projection.entries:
         for column in selected:
             name, cql_type = (column.whole or column.spec)[:2]
             own = columns.setdefault(
                 name, TableColumn(cql_type, Column(name), schema.declared_type(name))
             )
-            is_array = isinstance(entry, Column) and entry.dtype and takes_whole_values(entry)
-            if isinstance(entry, Column) and is_array and not own.column.dtype:
-                columns[name] = own._replace(column=entry)
+            if name in recorded:
+                columns[name] = own._replace(column=recorded[name].column)
+            elif cql_type.kind == "blob" and not own.column.dtype and isinstance(entry, Column):
+                columns[name] = own._replace(column=_stored_arrays(name, entry))
     pages = opened.pages.pages(all_slices(opened), ScanOptions(opened.row_filter.names, Meter()))
     return Original(opened, columns, stack.enter_context(closing(pages)))
+
+
+def _stored_arrays(name: str, entry: Column) -> Column:
+    """Return what `entry` tells of the arrays in a blob that has no record."""
+    if not (entry.dtype and takes_whole_values(entry)):
+        return Column(name)
+    return (
+        Column(name, dtype=entry.dtype, shape=entry.shape, ragged=True) if entry.truncate else entry
+    )
 
 
 def table_feed(
@@ -61,12 +73,12 @@ def table_feed(
     original = open_original(table, settings, stack)
     schema, layout = original.table.projection.schema, None
     if set(schema.primary_key) <= original.columns.keys():
-        key = PrimaryKey(schema.partition_key, schema.clustering_key)
-        layout = Layout(key, schema.static_columns, schema.descending)
+        key = PrimaryKey.of(schema)
+        layout = KeyLayout(key, schema.static_columns, schema.descending)
     return Feed(_batches(original), layout=layout, is_import=True)
 
 
-def _batches(original: Original) -> Iterator[Batch]:
+def _batches(original: Original) -> Iterator[InputBatch]:
     row_filter = original.table.row_filter
     columns = {name: _insertable(column) for name, column in original.columns.items()}
     # A batch without rows comes first, so that an empty table has a copy too.

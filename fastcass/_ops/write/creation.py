@@ -8,11 +8,11 @@ from fastcass._cql import statements
 from fastcass._cql.statements import TableName
 from fastcass._cql.types import CqlType
 from fastcass._cql.writes import NULL
-from fastcass._ops.write.batches import Batch, blaming
+from fastcass._ops.write.batches import InputBatch, blaming
 from fastcass._ops.write.cells import encode
 from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.design import design, design_as
-from fastcass._ops.write.feed import Layout
+from fastcass._ops.write.feed import KeyLayout
 from fastcass._ops.write.keys import GENERATED, PrimaryKey, check_keys
 from fastcass._ops.write.notices import warn
 from fastcass._ops.write.request import WriteRequest
@@ -34,7 +34,11 @@ class Creation(NamedTuple):
 
 
 def create(
-    engine: Engine, contact: Contact, first: Batch, request: WriteRequest, copied: Layout | None
+    engine: Engine,
+    contact: Contact,
+    first: InputBatch,
+    request: WriteRequest,
+    copied: KeyLayout | None,
 ) -> Creation | None:
     """Create the table, and check the keys in `first`. None if another writer has just made it."""
     table, key = contact.table, _key(first, request, copied)
@@ -45,7 +49,7 @@ def create(
     else:
         generated = {name: TableColumn(CqlType("bigint"), Column(name)) for name in GENERATED.names}
         columns = generated | columns
-    layout = copied if copied and copied.key == key else Layout(key or GENERATED)
+    layout = copied if copied and copied.key == key else KeyLayout(key or GENERATED)
     text = statements.create_table(
         table,
         {
@@ -63,7 +67,7 @@ def create(
     return None
 
 
-def designed(first: Batch, types: Mapping[str, TableColumn]) -> dict[str, TableColumn]:
+def designed(first: InputBatch, types: Mapping[str, TableColumn]) -> dict[str, TableColumn]:
     """Return a new column for each of the batch.
 
     A type from `types` is tried on the first rows, so that a wrong one leaves no table behind.
@@ -87,7 +91,7 @@ def already_exists(table: TableName, *, can_upsert: bool = True) -> SchemaError:
     )
 
 
-def _key(first: Batch, request: WriteRequest, copied: Layout | None) -> PrimaryKey | None:
+def _key(first: InputBatch, request: WriteRequest, copied: KeyLayout | None) -> PrimaryKey | None:
     """Return the key as the data spells it, or None if keys are to be generated."""
     if key := request.key or (copied.key if copied else None):
         own = [tuple(match_name(name, list(first), "data") for name in part) for part in key]
@@ -105,7 +109,7 @@ def _key(first: Batch, request: WriteRequest, copied: Layout | None) -> PrimaryK
     return None
 
 
-def _warn_of_uuids(keys: Mapping[str, TableColumn], first: Batch) -> None:
+def _warn_of_uuids(keys: Mapping[str, TableColumn], first: InputBatch) -> None:
     for name, each in keys.items():
         if (each.column.dtype, each.column.shape) == ("uint8", (16,)) and not first[name].chosen:
             warn(

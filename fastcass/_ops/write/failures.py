@@ -2,7 +2,7 @@
 
 from fastcass._cql.statements import TableName
 from fastcass._ops.write.creation import Creation
-from fastcass._ops.write.job import Job
+from fastcass._ops.write.inserter import Inserter
 from fastcass.errors import DataError, Error
 
 
@@ -10,13 +10,15 @@ def explain(
     error: BaseException,
     table: TableName,
     creation: Creation | None,
-    job: Job | None,
+    inserter: Inserter | None,
     *,
     is_import: bool,
 ) -> None:
     """Add to `error` how far the write has come, and how to go on."""
     rows, done, complete = (
-        (job.rows, job.outflow.stored, job.outflow.complete) if job else (0, 0, 0)
+        (inserter.rows, inserter.outflow.stored, inserter.outflow.complete)
+        if inserter
+        else (0, 0, 0)
     )
     if not creation and not rows:
         return

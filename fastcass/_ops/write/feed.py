@@ -6,11 +6,11 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from fastcass._cql.types import CqlType
-from fastcass._ops.write.batches import Batch, batches_of, is_one_batch, length_of
+from fastcass._ops.write.batches import InputBatch, batches_of, is_one_batch, length_of
 from fastcass._ops.write.keys import PrimaryKey
 
 
-class Layout(NamedTuple):
+class KeyLayout(NamedTuple):
     """How a table arranges its rows. A copy with the same key keeps this."""
 
     key: PrimaryKey
@@ -19,9 +19,9 @@ class Layout(NamedTuple):
 
 
 class Feed(NamedTuple):
-    batches: Iterator[Batch]
+    batches: Iterator[InputBatch]
     total: int | None = None  # The number of rows, if it is known.
-    layout: Layout | None = None
+    layout: KeyLayout | None = None
     is_import: bool = False  # The rows can be read again, but only from their start.
 
 

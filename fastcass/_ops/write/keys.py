@@ -11,10 +11,11 @@ from fastcass._cql.types import CqlType
 from fastcass._cql.values import decode_value
 from fastcass._cql.wire import Reader
 from fastcass._cql.writes import NULL
-from fastcass._ops.write.batches import Batch, blaming, length_of
+from fastcass._ops.write.batches import InputBatch, blaming, length_of
 from fastcass._ops.write.cells import EncodedCells, encode, fixed_cells
 from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.series import Array, UnfitError, chunks, spread
+from fastcass._spec.schema import Schema
 from fastcass.errors import ConfigError, DataError
 
 BLOCK, ROW = "row_block", "row_number"
@@ -32,6 +33,10 @@ class PrimaryKey(NamedTuple):
     @property
     def names(self) -> tuple[str, ...]:
         return self.partition + self.clustering
+
+    @classmethod
+    def of(cls, schema: Schema) -> "PrimaryKey":
+        return cls(schema.partition_key, schema.clustering_key)
 
     @classmethod
     def parse(cls, key: Any) -> "PrimaryKey":
@@ -96,7 +101,7 @@ def values_in(cells: bytes) -> Iterator[bytes]:
 
 
 def check_keys(
-    batch: Batch, key: PrimaryKey, targets: Mapping[str, TableColumn], first_row: int
+    batch: InputBatch, key: PrimaryKey, targets: Mapping[str, TableColumn], first_row: int
 ) -> None:
     """Raise if a key is null, too long or repeated. To save memory, only hashes are kept."""
     columns = [batch[name] for name in key.names]

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from fastcass._cql import statements
 from fastcass._cql.statements import TableName
-from fastcass._ops.write.batches import Batch
+from fastcass._ops.write.batches import InputBatch
 from fastcass._ops.write.design import design
 from fastcass._ops.write.keys import PrimaryKey
 from fastcass._ops.write.series import Series, UnfitError
@@ -30,7 +30,7 @@ def column_for(name: str, series: Series, known: Sequence[str], table: TableName
     )
 
 
-def unknown_columns(batch: Batch, known: Sequence[str]) -> Batch:
+def unknown_columns(batch: InputBatch, known: Sequence[str]) -> InputBatch:
     return {name: series for name, series in batch.items() if not _is_known(name, known)}
 
 
@@ -38,7 +38,7 @@ def check_key_is_given(names: Iterable[str], schema: Schema, table: TableName) -
     known = schema.columns
     given = {match_name(name, known, table) for name in names if _is_known(name, known)}
     if missing := [name for name in schema.primary_key if name not in given]:
-        key = PrimaryKey(schema.partition_key, schema.clustering_key)
+        key = PrimaryKey.of(schema)
         raise SchemaError(
             f"data lacks {', '.join(map(repr, missing))}, and if_exists='upsert' needs the whole "
             f"key of {table}, which is {key}. Add that, or write a new table."

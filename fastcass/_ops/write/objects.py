@@ -11,8 +11,8 @@ from fastcass._ops.write.casts import cast
 from fastcass._ops.write.series import (
     Array,
     Numbers,
-    Piece,
     UnfitError,
+    Values,
     as_array,
     numbers_of,
     spread,
@@ -60,25 +60,25 @@ def to_objects(numbers: Numbers) -> list[Any]:
     return spread(rows, numbers.valid, None)
 
 
-def marking_nulls(piece: Piece, *, nan_is_null: bool) -> Piece:
+def marking_nulls(given: Values, *, nan_is_null: bool) -> Values:
     """Return the rows, with each missing value as a proper null.
 
     pandas marks an empty cell with NaN in a column of any type. Only a whole row counts: a NaN
     inside an array stays.
     """
-    if not isinstance(piece, Numbers):
-        kinds = set(map(type, piece)) - _NEVER_MISSING - (set() if nan_is_null else {float})
+    if not isinstance(given, Numbers):
+        kinds = set(map(type, given)) - _NEVER_MISSING - (set() if nan_is_null else {float})
         if not kinds:
-            return piece
-        return [None if is_null(value, nan_is_null=nan_is_null) else value for value in piece]
-    values = piece.values
-    if nan_is_null and values.dtype.kind == "f" and values.ndim == 1 and piece.lengths is None:
-        keep = np.ones(len(values), bool) if piece.valid is None else piece.valid.copy()
+            return given
+        return [None if is_null(value, nan_is_null=nan_is_null) else value for value in given]
+    values = given.values
+    if nan_is_null and values.dtype.kind == "f" and values.ndim == 1 and given.lengths is None:
+        keep = np.ones(len(values), bool) if given.valid is None else given.valid.copy()
         keep[keep.copy()] = ~np.isnan(values)
-        piece = piece.only(keep)
-    if piece.valid is not None and not piece.valid.any():  # Its dtype no longer matters.
-        return [None] * len(piece.valid)
-    return piece
+        given = given.only(keep)
+    if given.valid is not None and not given.valid.any():  # Its dtype no longer matters.
+        return [None] * len(given.valid)
+    return given
 
 
 def common_dtype(dtypes: set[str]) -> str:

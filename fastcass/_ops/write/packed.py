@@ -9,7 +9,7 @@ from fastcass._cql.statements import TableName
 from fastcass._ops.write.creation import already_exists
 from fastcass._ops.write.failures import append_to
 from fastcass._ops.write.packing import Packer
-from fastcass._ops.write.samples import Samples
+from fastcass._ops.write.samples import PackInput
 from fastcass._sources.cassandra.contact import connect
 from fastcass._sources.cassandra.creating import create_table, table_exists
 from fastcass._sources.cassandra.engine import Engine
@@ -28,7 +28,7 @@ _COMMENT = json.dumps({"fastcass": FORMAT, "packed": True}, separators=(",", ":"
 
 def write_packed(
     table: TableName,
-    open_samples: Callable[[ExitStack], Samples],
+    open_samples: Callable[[ExitStack], PackInput],
     replication: Mapping[str, str] | None,
     settings: Settings,
 ) -> Manifest:
@@ -51,7 +51,7 @@ def write_packed(
             raise
 
 
-def _definition(table: TableName, samples: Samples) -> str:
+def _definition(table: TableName, samples: PackInput) -> str:
     names = [column.name for column in samples.manifest.columns]
     if taken := {PACK, MANIFEST} & set(names):
         raise ConfigError(
@@ -61,7 +61,7 @@ def _definition(table: TableName, samples: Samples) -> str:
     return statements.create_table(table, types, [PACK], [], _COMMENT)
 
 
-def _store(engine: Engine, client: WritingClient, samples: Samples) -> Manifest:
+def _store(engine: Engine, client: WritingClient, samples: PackInput) -> Manifest:
     packer, outflow = Packer(samples.manifest, samples.row_filter), Outflow(client, restamp=False)
 
     def put(names: Sequence[str], bursts: list[Burst]) -> None:

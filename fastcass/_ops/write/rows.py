@@ -26,7 +26,7 @@ def is_row(item: object) -> bool:
     return isinstance(item, Mapping) and not all(map(_is_column, item.values()))
 
 
-def gathered(items: Iterable[Any], *, has_keys: bool) -> Iterator[Any]:
+def gathered(items: Iterable[Any], names: Iterable[str], *, has_keys: bool) -> Iterator[Any]:
     """Yield the batches in `items`, or batches made of them if they are rows.
 
     With `has_keys`, a dict of arrays is surely a batch, because a row's key is a single value.
@@ -34,7 +34,7 @@ def gathered(items: Iterable[Any], *, has_keys: bool) -> Iterator[Any]:
     following = iter(items)
     for first in following:
         if is_row(first):
-            yield from _as_batches(chain([first], following))
+            yield from _as_batches(chain([first], following), names)
             return
         if not has_keys and _may_be_a_row(first, items):
             warn(
@@ -63,9 +63,9 @@ def _may_be_a_row(first: object, items: Iterable[Any]) -> bool:
     )
 
 
-def _as_batches(rows: Iterator[Any]) -> Iterator[dict[Any, list[Any]]]:
+def _as_batches(rows: Iterator[Any], earlier: Iterable[str]) -> Iterator[dict[Any, list[Any]]]:
     """A row that lacks a column of an earlier row has a null there."""
-    names: dict[Any, None] = {}
+    names: dict[Any, None] = dict.fromkeys(earlier)
     held: list[dict[Any, Any]] = []
     size = 0
     for number, row in enumerate(rows):

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastcass._cql.page import Page
-from fastcass._cql.statements import TableName
 from fastcass._native.decoder import to_rows
-from fastcass._ops.write.batches import Batch, blaming, check_columns, first_batch
+from fastcass._ops.write.batches import InputBatch, blaming, check_columns, first_batch
 from fastcass._ops.write.cells import encode_column
 from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.copies import open_original
 from fastcass._ops.write.creation import designed
-from fastcass._ops.write.feed import OpenFeed, memory_feed
+from fastcass._ops.write.feed import OpenFeed
 from fastcass._ops.write.keys import GENERATED
 from fastcass._ops.write.request import WriteRequest
 from fastcass._ops.write.series import chunks
@@ -27,14 +26,14 @@ from fastcass._spec.table import TableSpec
 from fastcass.errors import ConfigError
 
 
-class Samples(NamedTuple):
+class PackInput(NamedTuple):
     manifest: Manifest  # It has no stripes yet.
     pages: Iterator[Page]
     row_filter: RowFilter
     total: int | None = None  # How many there are, if that is known.
 
 
-def samples_of_feed(open_feed: OpenFeed, request: WriteRequest, stack: ExitStack) -> Samples:
+def samples_of_feed(open_feed: OpenFeed, request: WriteRequest, stack: ExitStack) -> PackInput:
     """The first batch decides the types, as it does for a plain table."""
     feed = open_feed({name: each.type for name, each in request.types.items()}, stack)
     if (first := first_batch(feed.batches)) is None:
@@ -43,7 +42,7 @@ def samples_of_feed(open_feed: OpenFeed, request: WriteRequest, stack: ExitStack
     columns = tuple(PackedColumn(name, each.type, each.declared) for name, each in targets.items())
     comment = make_comment({name: each.recorded for name, each in targets.items()})
     key = feed.layout.key if feed.layout else GENERATED
-    return Samples(
+    return PackInput(
         Manifest(columns, comment, is_clustered=bool(key.clustering) and key != GENERATED),
         _encoded(chain(iter([first]), feed.batches), targets),
         RowFilter((), tuple(targets)),
@@ -51,12 +50,7 @@ def samples_of_feed(open_feed: OpenFeed, request: WriteRequest, stack: ExitStack
     )
 
 
-def samples_of_data(data: Any, stack: ExitStack) -> Samples:
-    """Return the samples of arrays in memory, with the types that `write` would choose."""
-    return samples_of_feed(memory_feed(data, has_keys=True), WriteRequest(TableName("", "")), stack)
-
-
-def samples_of_table(table: TableSpec, settings: Settings, stack: ExitStack) -> Samples:
+def samples_of_table(table: TableSpec, settings: Settings, stack: ExitStack) -> PackInput:
     """The cells of the table's columns are copied as they are. Closing `stack` stops reading."""
     opened, copied, pages = open_original(table, settings, stack)
     nullable = {
@@ -69,7 +63,7 @@ def samples_of_table(table: TableSpec, settings: Settings, stack: ExitStack) -> 
         for name, each in copied.items()
     )
     comment = make_comment({name: each.recorded for name, each in copied.items()})
-    return Samples(Manifest(columns, comment, _is_clustered(opened)), pages, opened.row_filter)
+    return PackInput(Manifest(columns, comment, _is_clustered(opened)), pages, opened.row_filter)
 
 
 def _is_clustered(table: OpenTable) -> bool:
@@ -79,7 +73,7 @@ def _is_clustered(table: OpenTable) -> bool:
     return bool(schema.clustering_key) and schema.primary_key != GENERATED.names
 
 
-def _encoded(batches: Iterator[Batch], targets: dict[str, TableColumn]) -> Iterator[Page]:
+def _encoded(batches: Iterator[InputBatch], targets: dict[str, TableColumn]) -> Iterator[Page]:
     row = 0
     for batch in batches:
         check_columns(batch, targets, row)

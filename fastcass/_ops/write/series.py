@@ -51,14 +51,14 @@ class StoredCells(list[bytes | None]):
         self.source = source
 
 
-Piece = Numbers | list[Any]  # In a list, a null is None.
+Values = Numbers | list[Any]  # In a list, a null is None.
 
 
 class Series(NamedTuple):
     """A column of the data. `take(start, stop)` converts and returns those rows."""
 
     length: int
-    take: Callable[[int, int], Piece]
+    take: Callable[[int, int], Values]
     sizes: int | Array  # Roughly, the bytes of each row.
     cql_type: str | None = None  # The type of its Python values, if their source declares one.
     padding: tuple[int, Any] | None = None  # The width and the pad value of a `Padded`.
@@ -133,11 +133,11 @@ def masked(series: Series, valid: Array) -> Series:
             raise UnfitError("a row is masked in part. Fill it, or mask all of it")
         valid = np.asarray(whole)
 
-    def take(start: int, stop: int) -> Piece:
-        piece, keep = series.take(start, stop), valid[start:stop]
-        if isinstance(piece, Numbers):
-            return piece.only(keep)
-        return spread(list(compress(piece, keep)), keep, None)
+    def take(start: int, stop: int) -> Values:
+        taken, keep = series.take(start, stop), valid[start:stop]
+        if isinstance(taken, Numbers):
+            return taken.only(keep)
+        return spread(list(compress(taken, keep)), keep, None)
 
     return series._replace(take=take)
 

@@ -1,17 +1,17 @@
 """One write to a plain table, from connecting to closing. `write` and `Writer` both drive it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from fastcass._cql.types import CqlType
 from fastcass._ops.count import count
 from fastcass._ops.write.additions import add_columns
-from fastcass._ops.write.batches import Batch, length_of
+from fastcass._ops.write.batches import InputBatch, length_of
 from fastcass._ops.write.columns import TableColumn
 from fastcass._ops.write.creation import Creation, already_exists, create
 from fastcass._ops.write.failures import append_to, explain
 from fastcass._ops.write.feed import Feed
-from fastcass._ops.write.job import Job
+from fastcass._ops.write.inserter import Inserter
 from fastcass._ops.write.keys import PrimaryKey
 from fastcass._ops.write.names import check_key_is_given, unknown_columns
 from fastcass._ops.write.notices import warn
@@ -40,12 +40,14 @@ class Session(Closing):
 
     def __init__(self, request: WriteRequest, settings: Settings) -> None:
         self.creation: Creation | None = None
-        self.job: Job | None = None
+        self.inserter: Inserter | None = None
         self.lifetime = Lifetime()
         self._request, self._settings = request, settings
         self._client: WritingClient | None = None
         self._feed = Feed(iter(()))
-        self._empty: Batch | None = None  # The last batch without rows, while none has had any.
+        self._empty: InputBatch | None = (
+            None  # The last batch without rows, while none has had any.
+        )
         with self.explaining():
             self._engine, self._contact = connect(
                 request.table, settings, self.lifetime, "MODIFY and SELECT"
@@ -59,6 +61,11 @@ class Session(Closing):
     def key(self) -> tuple[str, ...] | None:
         """The columns of the primary key, or None while there is no table."""
         return self._client.schema.primary_key if self._client else None
+
+    @property
+    def names(self) -> Collection[str]:
+        """The columns of the first batch with rows, which all later ones must have."""
+        return self.inserter.names if self.inserter else ()
 
     @property
     def types(self) -> dict[str, CqlType]:
@@ -79,20 +86,22 @@ class Session(Closing):
                 self.add(batch, lambda rows: bar.update(rows - bar.n))
             self.finish()
 
-    def add(self, batch: Batch, on_progress: Callable[[int], None] = lambda rows: None) -> None:
+    def add(
+        self, batch: InputBatch, on_progress: Callable[[int], None] = lambda rows: None
+    ) -> None:
         """Queue a batch. One without rows may not show its types, so it starts no table yet."""
-        if not self.job and not length_of(batch):
+        if not self.inserter and not length_of(batch):
             self._empty = batch
         else:
-            (self.job or self._start(batch)).add(batch, on_progress)
+            (self.inserter or self._start(batch)).add(batch, on_progress)
 
     def flush(self) -> None:
-        if self.job:
-            self.job.drain()
+        if self.inserter:
+            self.inserter.drain()
 
     def finish(self) -> None:
         """Flush, and create the table if only batches without rows have come."""
-        if not self.job and self._empty:
+        if not self.inserter and self._empty:
             self._start(self._empty)
         self.flush()
 
@@ -115,17 +124,19 @@ class Session(Closing):
                     self.flush()
         finally:
             self.close()  # So that the counts in the message are final.
-        explain(error, self._request.table, self.creation, self.job, is_import=self._feed.is_import)
+        explain(
+            error, self._request.table, self.creation, self.inserter, is_import=self._feed.is_import
+        )
 
     def count_repeats(self) -> int | None:
         """Return how many rows have replaced an earlier one, and warn of them. None if unknown."""
-        if not (self.creation and self.job):
+        if not (self.creation and self.inserter):
             return None
-        if self.job.batches < 2 or not self.creation.may_repeat_keys:
+        if self.inserter.batches < 2 or not self.creation.may_repeat_keys:
             return 0
         if self._request.ttl:  # A row that has expired would be counted as a repeat.
             return None
-        table, rows = self._request.table, self.job.rows
+        table, rows = self._request.table, self.inserter.rows
         try:
             held = count(TableSpec(str(table)), self._settings, expected=rows)
         except BaseException as error:
@@ -138,19 +149,20 @@ class Session(Closing):
             )
         return max(rows - held, 0)
 
-    def _start(self, first: Batch) -> Job:
+    def _start(self, first: InputBatch) -> Inserter:
         engine, contact, request = self._engine, self._contact, self._request
         if not self._client:
             self.creation = create(engine, contact, first, request, self._feed.layout)
-        client = self._client or self._open_client()
+        # Another writer may have added columns since this one connected.
+        client = self._client if self._client and not request.add_columns else self._open_client()
         made = self.creation.columns if self.creation else {}
         if request.add_columns and (new := unknown_columns(first, client.schema.columns)):
             check_key_is_given(first, client.schema, request.table)
             made = add_columns(engine, contact, client.schema, new, request.types_of(list(first)))
             client = self._open_client()
         _check_comment(client, made)
-        self.job = Job(engine, client, first, request, self.creation, made)
-        return self.job
+        self.inserter = Inserter(engine, client, first, request, self.creation, made)
+        return self.inserter
 
     def _open_client(self) -> WritingClient:
         self._client = self._engine.run(WritingClient.open(self._contact))
@@ -162,7 +174,7 @@ def _check_table(client: WritingClient, key: PrimaryKey | None) -> None:
     schema, table = client.schema, client.table
     if is_packed(schema):
         raise SchemaError(f"{table} is packed, so it takes no upserts. {NO_UPSERTS}")
-    own = PrimaryKey(schema.partition_key, schema.clustering_key)
+    own = PrimaryKey.of(schema)
     if key and own != tuple(
         tuple(match_name(name, schema.columns, table) for name in part) for part in key
     ):

@@ -70,7 +70,7 @@ class Writer:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
+        if error is None or isinstance(error, SystemExit | GeneratorExit):  # Neither is a failure.
             self.close()
             return
         with self._lock:
@@ -96,7 +96,7 @@ class Writer:
         """
         with self._using():
             has_keys = bool(self._request.key) or self._request.upsert
-            for each in batches_of(batch, has_keys=has_keys):
+            for each in batches_of(batch, has_keys=has_keys, names=self._session.names):
                 self._session.add(each)
 
     def flush(self) -> None:
@@ -141,6 +141,6 @@ def _close_forgotten(session: Session, name: str) -> None:
         # The collector may run on the engine's thread, which cannot wait for itself.
         if threading.current_thread() is threading.main_thread():
             session.flush()
-        elif session.job and session.job.outflow.stored < session.job.rows:
+        elif session.inserter and session.inserter.outflow.stored < session.inserter.rows:
             message = f"The writer of {name} was not closed, so its last rows may be lost."
             warnings.warn(message, stacklevel=1)

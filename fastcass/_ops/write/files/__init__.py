@@ -14,7 +14,7 @@ from fastcass._util.extras import needs_extra
 __all__ = ["FileOptions", "file_feed", "is_path"]
 
 _OPTIONS = {
-    CSV: ("columns", "delimiter", "decimal", "encoding", "skip_rows"),
+    CSV: ("columns", "delimiter", "quote", "decimal", "encoding", "skip_rows"),
     JSON_LINES: ("columns", "encoding"),
     PARQUET: ("columns",),
     IMAGES: ("columns",),

@@ -17,6 +17,7 @@ from pyarrow import csv
 
 from fastcass._ops.write.files.listing import suffix_of
 from fastcass._ops.write.files.options import FileOptions
+from fastcass._ops.write.files.quotes import QuoteCheck
 from fastcass._ops.write.files.streams import open_as_utf8, open_bytes, wrong_encoding
 from fastcass.errors import DataError
 
@@ -51,20 +52,18 @@ class _CsvFile:
         self._check_header()
         # In a file that has spaces around its names, those around its values mean nothing either.
         is_padded = len(header) > 1 and all(name != name.strip() for name in header[1:])
-        last_cell = None
-        stream, encoding = open_bytes(self._path), self._options.encoding
-        with self._reader(stream, encoding, header, self._on_bad_row) as reader:
+        path, options = self._path, self._options
+        with (
+            self._reader(open_bytes(path), options.encoding, header, self._on_bad_row) as reader,
+            closing(QuoteCheck(path, options, self._delimiter, 2 * _BLOCK_BYTES)) as quotes,
+        ):
+            quotes.follow(1)
             yield self._named([pa.array([], pa.string())] * len(header))  # It may have no rows.
-            for batch in reader:
-                if len(batch):
-                    last_cell = batch.columns[-1][-1].as_py()
-                    trimmed = map(pc.utf8_trim_whitespace, batch.columns)
-                    yield self._named(_filled_rows(list(trimmed) if is_padded else batch.columns))
-        if last_cell and re.search(r"[\r\n]", last_cell) and not self._ends_with_a_quote():
-            raise DataError(
-                f"{self._path} has a quote that is never closed, before {last_cell[:40]!r}, so "
-                "all later lines would become one cell. Close it, or double it inside quotes."
-            )
+            for batch in filter(len, reader):
+                quotes.follow(len(batch))
+                trimmed = map(pc.utf8_trim_whitespace, batch.columns)
+                yield self._named(_filled_rows(list(trimmed) if is_padded else batch.columns))
+            quotes.follow(None)
 
     def explain(self, reason: str) -> DataError:
         if row := self._bad_row:
@@ -79,7 +78,7 @@ class _CsvFile:
         if "straddl" in reason:
             return DataError(
                 f"{self._path} has a row of over 1 MiB, or a quote that is never closed. Close "
-                "the quote, or save such long rows as Parquet or JSON Lines."
+                "the quote, pass quote='none', or save such long rows as Parquet or JSON Lines."
             )
         if "Empty CSV" in reason or "skip initial" in reason:
             return DataError(f"{self._path} has no header line. Check the file and skip_rows=.")
@@ -108,7 +107,10 @@ class _CsvFile:
             encoding=encoding or "utf-8",
         )
         parsing = csv.ParseOptions(
-            delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=on_bad_row
+            delimiter=self._delimiter,
+            quote_char=self._options.quote_mark or False,
+            newlines_in_values=True,
+            invalid_row_handler=on_bad_row,
         )
         converting = csv.ConvertOptions(column_types=dict.fromkeys(as_text, pa.string()))
         with closing(csv.open_csv(stream, reading, parsing, converting)) as reader:
@@ -150,13 +152,6 @@ class _CsvFile:
                 )
         named = [(name, each) for name, each in zip(self._names, columns, strict=True) if name]
         return pa.record_batch([each for _, each in named], names=[name for name, _ in named])
-
-    def _ends_with_a_quote(self) -> bool:
-        last = b""
-        with open_as_utf8(self._path, self._options.encoding) as stream:
-            while block := stream.read(_BLOCK_BYTES):
-                last = block.rstrip(b" \t\r\n\x1a" + self._delimiter.encode())[-1:] or last
-        return last == b'"'
 
 
 def _filled_rows(columns: list[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ vectors are lists that happen to have one length. Such columns are narrowed, unl
 given. A later value that does not fit is an error, and is never cut.
 """
 
+import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -49,11 +50,17 @@ class Plan(NamedTuple):
     narrowed: Any = None  # The Arrow type to which it is cast.
     chosen: CqlType | None = None  # Its type in a new table, where `design` cannot tell.
     decimal: str = "."
+    is_hex: bool = False  # Its text spells bytes.
+    is_parsed: bool = False  # Its floats were decimal digits in the file.
 
     def series(self, column: Any) -> Series:
         if types.is_null(column.type):
             column = column.cast(pa.string())
-        if self.from_text and _is_text(column.type):
+        if not _is_text(column.type):
+            self._check_parsed(column)
+        if self.is_hex and _is_text(column.type):
+            column = texts.from_hex(column)
+        elif self.from_text and _is_text(column.type):
             column = texts.convert(
                 column, self.from_text, self.decimal, is_chosen=not self.is_given
             )
@@ -67,6 +74,16 @@ class Plan(NamedTuple):
             column = _cast(column, self.narrowed)
         chosen = TableColumn(self.chosen, Column(self.name)) if self.chosen else None
         return any_series(column)._replace(chosen=chosen)
+
+    def _check_parsed(self, column: Any) -> None:
+        """Refuse numbers that would be taken for times, or may have been rounded on the way."""
+        kind = self.from_text.kind if self.from_text else None
+        if kind in texts.TIMES and not self.is_given:
+            raise UnfitError(f"it held times as text, and now holds {column.type}")
+        if kind == "decimal" and self.is_parsed and types.is_floating(column.type):
+            for value in column.drop_null().to_pylist():
+                if float(f"{value:.{sys.float_info.dig}g}") != value:
+                    raise UnfitError(f"{value} may have lost digits. Put such values in quotes")
 
     @property
     def advice(self) -> str:
@@ -87,7 +104,9 @@ def plan(name: str, first: Any, given: CqlType | None, *, holds: str, decimal: s
     """Plan a column. `holds` says what its strings may stand for: "anything", "times" or "text"."""
     is_text = _is_text(first.type) or types.is_null(first.type)
     if given and given.kind != "blob":
-        return Plan(name, given, is_given=True, decimal=decimal)
+        return Plan(name, given, is_given=True, decimal=decimal, is_parsed=holds != "text")
+    if given and is_text and holds != "text" and texts.is_hex(first.cast(pa.string())):
+        return Plan(name, is_given=True, is_hex=True)
     found = None
     if is_text:
         found = CqlType(_meaning(first.cast(pa.string()), given, holds, decimal))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastcass._ops.write.batches import Batch
+from fastcass._ops.write.batches import InputBatch
 from fastcass._ops.write.feed import Feed, OpenFeed
 from fastcass._ops.write.files.listing import Listing
 from fastcass._ops.write.files.options import FileOptions
@@ -40,7 +40,7 @@ def _check_classes(root: Path, paths: list[Path]) -> None:
         )
 
 
-def _batches(root: Path, paths: list[Path], names: list[str]) -> Iterator[Batch]:
+def _batches(root: Path, paths: list[Path], names: list[str]) -> Iterator[InputBatch]:
     """A label is the place of its class among the sorted names, as in torchvision."""
     labels = {name: label for label, name in enumerate(sorted({path.parts[0] for path in paths}))}
     for held in _read(root, paths):

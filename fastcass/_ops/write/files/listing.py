@@ -79,11 +79,6 @@ def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if (real := folder.resolve()) in above:
         raise OSError(errno.ELOOP, "A link leads back to a folder that holds it", str(folder))
     for path in sorted(folder.iterdir()):
-        if path.name == "_delta_log":
-            raise ConfigError(
-                f"{folder} is a Delta table, whose files also hold deleted rows. Read it with a "
-                "library for Delta, and give its batches to fastcass.write."
-            )
         if path.name.startswith(".") or path.name.lower() in _CLUTTER:
             continue
         if path.is_dir():
@@ -93,12 +88,16 @@ def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _of_one_format(root: Path, files: list[Path], fallback: str | None) -> Listing:
+    _refuse_delta(files)
     by_format: dict[str | None, list[Path]] = defaultdict(list)
+    marked = []
     for path in files:
         found = format_of(path) or fallback
         # Spark and Hive mark their own files and unfinished folders with an underscore.
         if found == IMAGES or not any(part[0] == "_" for part in path.relative_to(root).parts):
             by_format[found].append(path)
+        elif format_of(path) and path.name[0] == "_":
+            marked.append(path)
     others = by_format.pop(None, [])
     if any(path.parent != root for path in by_format.get(IMAGES, ())):
         for name in by_format.keys() - {IMAGES}:  # Such as a list of labels beside the classes.
@@ -114,4 +113,15 @@ def _of_one_format(root: Path, files: list[Path], fallback: str | None) -> Listi
     ((found, chosen),) = by_format.items()
     if others:
         warn(f"Left out {len(others):,} file(s) that are not {found}, such as {min(others)}.")
+    if marked:
+        warn(f"Left out {len(marked):,} file(s) whose names start with '_', such as {min(marked)}.")
     return Listing(str(found), root, chosen)
+
+
+def _refuse_delta(files: list[Path]) -> None:
+    for folder in {folder for path in files for folder in path.absolute().parents}:
+        if (folder / "_delta_log").is_dir():
+            raise ConfigError(
+                f"{folder} is a Delta table, whose files also hold deleted rows. Read it with a "
+                "library for Delta, and give its batches to fastcass.write."
+            )

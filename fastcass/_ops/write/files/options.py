@@ -14,14 +14,21 @@ class FileOptions(NamedTuple):
 
     columns: Sequence[str] | None = None
     delimiter: str | None = None
+    quote: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
+
+    @property
+    def quote_mark(self) -> str | None:
+        """The character around a quoted cell of CSV, or None if no cell is quoted."""
+        return None if self.quote == "none" else self.quote or '"'
 
     def checked(self) -> "FileOptions":
         return FileOptions(
             parsing.argument("columns", self.columns, parsing.optional(_names)),
             parsing.argument("delimiter", self.delimiter, parsing.optional(_delimiter)),
+            parsing.argument("quote", self.quote, parsing.optional(_quote)),
             parsing.argument("decimal", self.decimal, parsing.optional(_decimal)),
             parsing.argument("encoding", self.encoding, parsing.optional(_encoding)),
             parsing.argument("skip_rows", self.skip_rows, parsing.optional(parsing.integer(0))),
@@ -50,6 +57,13 @@ def _delimiter(value: object) -> str:
     mark = "\t" if value in ("\\t", "tab") else value  # A tab is hard to type in a shell.
     if not isinstance(mark, str) or len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
         raise ValueError("one character, such as ';' or '|', or 'tab'")
+    return mark
+
+
+def _quote(value: object) -> str:
+    mark = str(value).lower()
+    if mark not in ('"', "'", "none"):
+        raise ValueError("a double or a single quote, or 'none'")
     return mark
 
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from fastcass._cql.types import CqlType
-from fastcass._ops.write.batches import Batch, blaming
+from fastcass._ops.write.batches import InputBatch, blaming
 from fastcass._ops.write.files import fitting
 from fastcass._ops.write.files.delimited import read_csv
 from fastcass._ops.write.files.json_lines import read_json_lines
@@ -33,12 +33,11 @@ def rows_in(listing: Listing) -> int | None:
 
 def batches_in(
     listing: Listing, options: FileOptions, types: Mapping[str, CqlType]
-) -> Generator[Batch, None, None]:
+) -> Generator[InputBatch, None, None]:
     """Yield the rows of all files. If there are none, yield one batch without rows."""
     fitter, empty = _Fitter(listing, options, types), None
-    typed = {name.lower() for name in types}
     for path in listing.files:
-        for columns in _columns_in(path, listing, options, typed):
+        for columns in _columns_in(path, listing, options, fitter.typed):
             if len(next(iter(columns.values()))):
                 yield fitter.batch(columns, path)
             else:
@@ -55,8 +54,9 @@ class _Fitter:
     ) -> None:
         self._listing, self._options, self._types = listing, options, types
         self.plans: dict[str, fitting.Plan] = {}
+        self.typed = {name.lower() for name in types}  # The columns whose types are settled.
 
-    def batch(self, columns: Columns, path: Path) -> Batch:
+    def batch(self, columns: Columns, path: Path) -> InputBatch:
         if not self.plans:
             self._plan(columns, path)
         columns = self._aligned(columns, path)
@@ -82,6 +82,7 @@ class _Fitter:
                 self.plans[name] = fitting.plan(
                     name, first, given.get(name), holds=holds, decimal=decimal
                 )
+        self.typed.update(name.lower() for name in self.plans)
 
     def _given(self, names: list[str]) -> dict[str, CqlType]:
         given = {}
@@ -93,10 +94,13 @@ class _Fitter:
     def _aligned(self, columns: Columns, path: Path) -> Columns:
         """Return the columns under their first spellings. JSON may leave out a key that is null."""
         aligned, length = {}, len(next(iter(columns.values())))
-        folded = {name.lower(): name for name in self.plans if name not in columns}
+        folded = {name.lower(): name for name in self.plans}
         for name, column in columns.items():
-            if own := name if name in self.plans else folded.get(name.lower()):
+            own = name if name in self.plans else folded.get(name.lower())
+            if own and (own == name or own not in columns):
                 aligned[own] = column
+            elif own and self._listing.format == JSON_LINES:
+                raise DataError(f"{path} has both {own!r} and {name!r}. Give the key one spelling.")
             elif self._options.columns is None and not pa.types.is_null(column.type):
                 raise DataError(
                     f"{path} has a column {name!r}, which the first rows lacked. Leave it out with "
@@ -147,7 +151,7 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def _flattened(name: str, column: Any, typed: Collection[str]) -> Iterator[tuple[str, Any]]:
-    """Yield the column as one array. A struct whose type is not given yields each of its fields."""
+    """Yield the column as one array. A struct without a settled type yields its fields."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if pa.types.is_struct(column.type) and name.lower() not in typed:
         for field, values in zip(column.type, column.flatten(), strict=True):

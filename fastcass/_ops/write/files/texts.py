@@ -23,7 +23,9 @@ STRINGS = ("text", "ascii", "blob")
 # These are nulls in a column of any type but text, where NA may well be Namibia.
 _MISSING = ["", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 _NULL = pa.scalar(None, pa.string())
-_CODE = r"^[+-]?0[0-9xX]|^\+\d{7,}$"  # It would lose something as a number.
+_CODE = r"^[+-]?0[0-9xX]|^\+\d{7,}$|^\d\d+[eE]\d+$"  # It would lose something as a number.
+_WORD = r"^\+?\w+(\.\d+)?$"
+_HEX = r"^0[xX]([0-9a-fA-F]{2})*$"
 _INTEGER, _LONG_INTEGER = r"^[+-]?\d+$", r"^[+-]?\d{16,}(\.0*)?$"
 _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
 # Numbers and times as spreadsheets show them, such as ($1,234.50) and 1/2/2024 10:30.
@@ -43,7 +45,7 @@ _MAX_STRAYS = 2
 def choose(texts: Any, decimal: str) -> str:
     """Return the name of the CQL type for a column of CSV. Raise if it is not clear."""
     present = _cleaned(texts, keep_nan=False).drop_null()
-    if not len(present) or (_matching(present, _CODE) and _all_match(present, r"^\+?\w+$")):
+    if not len(present) or (_matching(present, _CODE) and _all_match(present, _WORD)):
         return "text"
     if _all_match(present, _INTEGER):
         return "bigint" if _fits(present, "bigint", decimal) else "varint"
@@ -73,12 +75,24 @@ def convert(texts: Any, cql_type: CqlType, decimal: str, *, is_chosen: bool) -> 
     if cql_type.kind in STRINGS:
         return texts.cast(pa.large_binary()) if cql_type.kind == "blob" else texts
     if cql_type.members:
-        return list(map(_from_json, _cleaned(texts, keep_nan=False).to_pylist()))
+        cells = _cleaned(texts, keep_nan=False).to_pylist()
+        return [_from_json(cell, is_exact="decimal" in str(cql_type)) for cell in cells]
     try:
         return _parsed(texts, cql_type.kind, decimal, is_chosen)
     except pa.ArrowInvalid:
         value = _first_misfit(texts, cql_type.kind, decimal, is_chosen)
         raise UnfitError(f"{value!r:.80} does not fit its type, {cql_type}") from None
+
+
+def is_hex(texts: Any) -> bool:
+    """Return whether they are blobs as CQL writes them, such as 0xCAFE."""
+    return len(present := texts.drop_null()) > 0 and _all_match(present, _HEX)
+
+
+def from_hex(texts: Any) -> Any:
+    if len(others := texts.filter(pc.invert(pc.match_substring_regex(texts, _HEX)))):
+        raise UnfitError(f"{others[0].as_py()!r:.80} is not hexadecimal, as the first rows were")
+    return pa.array([text and bytes.fromhex(text[2:]) for text in texts.to_pylist()], pa.binary())
 
 
 def _parsed(texts: Any, kind: str, decimal: str, is_chosen: bool) -> Any:
@@ -93,8 +107,10 @@ def _parsed(texts: Any, kind: str, decimal: str, is_chosen: bool) -> Any:
 
 
 def _cast(texts: Any, kind: str, decimal: str, is_chosen: bool) -> Any:
-    if is_chosen and kind in ("bigint", "varint") and _matching(texts, _CODE):
+    if is_chosen and kind in ("bigint", "varint", "double") and _matching(texts, _CODE):
         raise pa.ArrowInvalid("a code is no number")
+    if kind in INTEGERS and _matching(texts, "[xX]"):
+        raise pa.ArrowInvalid("pyarrow would wrap a large hexadecimal number around")
     if decimal == "," and kind in (*FLOATS, "decimal"):
         if pc.match_substring(texts, ".").true_count:
             raise pa.ArrowInvalid("a point may separate thousands")
@@ -184,9 +200,11 @@ def _cleaned(texts: Any, *, keep_nan: bool) -> Any:
     return pc.if_else(pc.is_in(pc.ascii_lower(trimmed), words), _NULL, trimmed)
 
 
-def _from_json(text: str | None) -> Any:
+def _from_json(text: str | None, *, is_exact: bool) -> Any:
     try:
-        return None if text is None else json.loads(text)
+        return (
+            None if text is None else json.loads(text, parse_float=Decimal if is_exact else float)
+        )
     except (ValueError, RecursionError):
         raise UnfitError(f"{text!r:.80} is not JSON, such as [1, 2]") from None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcass._cql import statements, wire, writes
 from fastcass._cql.frames import MAX_FRAME_BYTES
-from fastcass._ops.write.batches import Batch, blaming, check_columns, length_of
+from fastcass._ops.write.batches import InputBatch, blaming, check_columns, length_of
 from fastcass._ops.write.bursts import bursts_of
 from fastcass._ops.write.cells import EncodedCells, encode
 from fastcass._ops.write.columns import TableColumn
@@ -26,7 +26,7 @@ from fastcass._spec.recorded import read_comment
 from fastcass.errors import ConfigError, DataError, SchemaError
 
 
-class Job:
+class Inserter:
     """Writes batches that have the columns of `first` to a table that exists.
 
     `made` has the columns that this write has created or added.
@@ -36,7 +36,7 @@ class Job:
         self,
         engine: Engine,
         client: WritingClient,
-        first: Batch,
+        first: InputBatch,
         request: WriteRequest,
         creation: Creation | None,
         made: Mapping[str, TableColumn],
@@ -46,11 +46,11 @@ class Job:
         self._is_created = creation is not None
         self._checked = first if creation else None  # Its keys were checked before the CREATE.
         self._numbering = Numbering() if creation and creation.generates_keys else None
-        self.key = PrimaryKey(schema.partition_key, schema.clustering_key)
+        self.key = PrimaryKey.of(schema)
         self.rows = self.batches = 0  # The rows and batches queued so far.
         # From the names in the data to those in the table.
-        self._names = {name: column_for(name, first[name], schema.columns, table) for name in first}
-        columns = [*(GENERATED.names if self._numbering else ()), *self._names.values()]
+        self.names = {name: column_for(name, first[name], schema.columns, table) for name in first}
+        columns = [*(GENERATED.names if self._numbering else ()), *self.names.values()]
         check_key_is_given(columns, schema, table)
         # The time to live is bound after the columns.
         self._ttl = [] if request.ttl is None else [wire.value(wire.int32(request.ttl))]
@@ -68,7 +68,7 @@ class Job:
             for name, marker in zip(columns, markers, strict=True)
         }
         for name, wanted in request.types_of(list(first)).items():
-            if (held := self._targets[self._names[name]].type) != wanted.type:
+            if (held := self._targets[self.names[name]].type) != wanted.type:
                 raise SchemaError(
                     f"The column {name!r} of {table} has the type {held}, and types= cannot change "
                     f"it to {wanted.type}. Leave it out of types=, or write a new table."
@@ -76,10 +76,10 @@ class Job:
         has_lists = any(schema.types[name].startswith("list<") for name in columns)
         self.outflow = Outflow(client, restamp=has_lists)
 
-    def add(self, given: Batch, on_progress: Callable[[int], None]) -> None:
+    def add(self, given: InputBatch, on_progress: Callable[[int], None]) -> None:
         """Queue a batch. When this returns, the user's arrays are no longer needed."""
-        check_columns(given, self._names, self.rows)
-        batch = {self._names[name]: series for name, series in given.items()}
+        check_columns(given, self.names, self.rows)
+        batch = {self.names[name]: series for name, series in given.items()}
         if not self._numbering and given is not self._checked:
             check_keys(batch, self.key, self._targets, self.rows)
         # Only a row that may replace another needs tombstones for its nulls.
@@ -107,7 +107,9 @@ class Job:
         """Wait until every queued row is stored."""
         self._engine.run(self.outflow.drain())
 
-    def _encode(self, batch: Batch, start: int, stop: int, null: bytes) -> dict[str, EncodedCells]:
+    def _encode(
+        self, batch: InputBatch, start: int, stop: int, null: bytes
+    ) -> dict[str, EncodedCells]:
         cells, place = {}, f" in rows {self.rows:,} to {self.rows + stop - start - 1:,}"
         for name, series in batch.items():
             with blaming(name, place, advice=series.advice):
