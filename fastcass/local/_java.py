@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,8 @@ def find_java(line: ReleaseLine) -> Java:
             findings.append(f"{executable} (from {source}) is Java {version}")
         else:
             return Java(executable, version)
+        if source == "FASTCASS_JAVA_HOME":  # Unlike the others, it was set for this very purpose.
+            warnings.warn(f"{findings[-1]}, so Cassandra {line.name} cannot use it.", stacklevel=1)
     found = ", and ".join(findings) or "JAVA_HOME is not set and there is no `java` on PATH"
     supported = " or ".join(map(str, line.java_versions))
     return _cached_java(line, f"Cassandra {line.name} needs Java {supported}, but {found}.")

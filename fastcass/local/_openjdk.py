@@ -33,10 +33,16 @@ def fetched_java(version: int) -> Path | None:
 def fetch_java(version: int) -> Path:
     """Install that major version, unless another process has just done so. Return its `java`."""
     folder = folder_of(version)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not fetched_java(version):
-            _install(version, folder)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not fetched_java(version):
+                _install(version, folder)
+    except OSError as error:
+        raise LocalServerError(
+            f"OpenJDK {version} cannot be stored in {folder}: {error}. Point XDG_CACHE_HOME at a "
+            "folder that you can write, or FASTCASS_JAVA_HOME at a Java of your own."
+        ) from error
     return folder / "bin" / "java"
 
 
@@ -64,7 +70,7 @@ def _install(version: int, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         raise LocalServerError(
             f"Could not download OpenJDK {version} from conda-forge: {error}\n"
-            "Check the network connection and any proxy settings (HTTPS_PROXY), then try again. "
+            "Check the network, any proxy settings (HTTPS_PROXY) and the free disk space. "
             f"Or install Java {version} yourself, and point FASTCASS_JAVA_HOME at it."
         ) from error
     finally:

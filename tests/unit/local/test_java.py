@@ -24,6 +24,20 @@ def test_path_is_used_when_java_home_is_unsuitable(fake_java, monkeypatch):
     assert find_java(LINES["5.0"]).version == 17
 
 
+def test_a_wrong_java_of_our_own_variable_is_not_passed_over_in_silence(fake_java, monkeypatch):
+    monkeypatch.setenv("FASTCASS_JAVA_HOME", str(fake_java("25")))
+    monkeypatch.setenv("PATH", str(fake_java("17.0.1") / "bin"))
+    with pytest.warns(UserWarning, match=r"FASTCASS_JAVA_HOME\) is Java 25"):
+        assert find_java(LINES["5.0"]).version == 17
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    (tmp_path / "cache").touch()
+    monkeypatch.delenv("FASTCASS_FETCH_JAVA")
+    with pytest.raises(LocalServerError, match=r"cannot be stored in .*XDG_CACHE_HOME"):
+        find_java(LINES["5.0"])
+
+
 def test_no_java_names_the_remedy():
     with pytest.raises(LocalServerError, match=r"no `java` on PATH\. Install Java 17"):
         find_java(LINES["5.0"])
