@@ -46,7 +46,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     model = DistributedDataParallel(torch.nn.Linear(args.inputs, args.classes).to(device))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     table = fastcass.Table(args.table, ["features", fastcass.Column("label", dtype="int64")])
-    loader = DataLoader(table, args.batch_size, shuffle=True, device=device)
+    loader = DataLoader(table, args.batch_size, shuffle="stable", device=device)
     parts: dict[str, Any] = {"model": model.module, "optimizer": optimizer, "loader": loader}
 
     def save() -> None:

@@ -56,7 +56,8 @@ def read_cassandra(
             Left out, it follows from the table's size.
         ray_remote_args: Options for those tasks, as for `ray.remote`.
         settings: Those that `Loader` takes. They are settled here, from keywords and this process's
-            `FASTCASS_*` variables. `concurrency` and the rate caps bound all tasks together.
+            `FASTCASS_*` variables. On a cluster, `concurrency` and the rate caps bound all tasks
+            together.
 
     Example:
         >>> import fastcass.ray

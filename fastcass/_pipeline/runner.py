@@ -26,10 +26,9 @@ from fastcass._plan.order import step_seeds
 from fastcass._plan.positions import Json
 from fastcass._plan.shards import Shard
 from fastcass._spec.columns import Batch
-from fastcass._spec.mix import Data, Mix, tables_of
+from fastcass._spec.mix import Data, Mix, tables_of, varies_by_epoch
 from fastcass._spec.options import EvenMode, LoaderOptions
 from fastcass._spec.settings import Settings
-from fastcass._spec.table import stages_of
 from fastcass._util.lookahead import Peekable
 from fastcass.errors import ConfigError
 
@@ -165,7 +164,7 @@ class EpochRunner:
         own, readers = [each.reader for each in shards], shards[0].readers
         wanted = [(own[0] + turn) % readers for turn in range(readers)] if even else own
         counted = self.counter.present_epoch if epoch is None else epoch
-        if not any(stages_of(table).vary_by_epoch for table in tables_of(self.data)):
+        if not varies_by_epoch(self.data):
             counted = 0  # One count holds for all epochs.
         is_known = (known.counted_readers, known.counted_epoch) == (readers, counted)
         counts = dict(known.counts) if is_known else {}

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from fastcass._spec.cluster import settings_for
 from fastcass._spec.settings import Settings
-from fastcass._spec.table import TableSpec, checked_table
+from fastcass._spec.table import TableSpec, checked_table, stages_of
 from fastcass._util import parsing
 from fastcass.errors import ConfigError
 
@@ -74,6 +74,11 @@ def mix(
 
 def checked_data(data: object) -> Data:
     return data if isinstance(data, Mix) else checked_table(data)
+
+
+def varies_by_epoch(data: Data) -> bool:
+    """Return whether each epoch draws other rows, and so has another length."""
+    return any(stages_of(table).vary_by_epoch for table in tables_of(data))
 
 
 def tables_of(data: Data) -> tuple[TableSpec, ...]:

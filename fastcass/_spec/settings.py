@@ -76,7 +76,7 @@ class Settings:
     concurrency: int | None = _setting(
         parsing.integer(1, 4096),
         None,
-        "Pages in flight at once. Unset, it follows the latency and any overload.",
+        "Requests in flight at once. Unset, it follows the latency and any overload.",
     )
     page_bytes: int | None = _setting(
         parsing.size,
@@ -96,10 +96,10 @@ class Settings:
         parsing.size, "256MiB", "The largest shuffle buffer: the rows that are mixed in memory."
     )
     max_rows_per_s: float | None = _setting(
-        parsing.rate, None, "The most rows that a loader fetches in a second."
+        parsing.rate, None, "The most rows to fetch or write in a second."
     )
     max_bytes_per_s: int | None = _setting(
-        parsing.byte_rate, None, "The most bytes that it fetches in a second, before compression."
+        parsing.byte_rate, None, "The most bytes to fetch or write in a second, uncompressed."
     )
     request_timeout: float = _setting(
         parsing.seconds,

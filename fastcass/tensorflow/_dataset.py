@@ -10,10 +10,11 @@ import tensorflow as tf
 from fastcass._loader import Loader
 from fastcass._pipeline.iterators import EpochIterator
 from fastcass._pipeline.stats import Stats, combined
-from fastcass._spec.mix import Mix
+from fastcass._spec.mix import Mix, varies_by_epoch
 from fastcass._spec.options import LoaderKeywords
 from fastcass._table import Table
 from fastcass._util.lifetime import Closing
+from fastcass.errors import ConfigError
 from fastcass.tensorflow._chunks import Chunks
 from fastcass.tensorflow._extending import extend
 from fastcass.tensorflow._keras import refuse_auto_sharding
@@ -97,6 +98,11 @@ def pipeline(
 ) -> Any:
     """Return a dataset of the batches of `loaders` in turn. They differ only in their shards."""
     first, slabs = loaders[0], [TensorSlabs() for _ in loaders]
+    if first._runner.options.length and varies_by_epoch(first._runner.data):
+        raise ConfigError(
+            "With resample=True each epoch has another number of rows, and a TensorFlow dataset "
+            'has one length for all. Pass steps_per_epoch= in place of length="count".'
+        )
     is_plain = not first._runner.transforms
     if signature is None:
         with ExitStack() as on_failure:

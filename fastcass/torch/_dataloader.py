@@ -363,7 +363,7 @@ def _as_dataset(
             f"The dataset has batch_size={own} and the loader {batch_size}. Give only one."
         )
     arguments = vars(source._runner.options)
-    present = arguments | {"timeout": arguments["timeout"] or 0}
+    present = arguments | {"timeout": arguments["timeout"] or 0, "shuffle": source._shuffle}
     options = {
         name: value
         for name, value in options.items()

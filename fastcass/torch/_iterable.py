@@ -99,6 +99,7 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         if self._takes_seed:
             given["seed"] = torch.initial_seed()
         options = LoaderOptions(**given)
+        self._shuffle = options.shuffle  # As given. The runner may take True to mean "stable".
         self._runner = EpochRunner(data, options, settings, counter)
         agrees = options.world_size != 1 and (options.length or self._takes_seed)
         self._agreement = Agreement(_topic(data)) if agrees else None
@@ -249,10 +250,14 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
         """Return a copy with these arguments changed. By default, both have one epoch and state."""
         runner = self._runner
         given, settings = split_keywords(keywords, CassandraIterableDataset.__init__)
-        own: dict[str, Any] = vars(runner.options) | {"device": self._device}
+        own: dict[str, Any] = vars(runner.options) | {
+            "device": self._device,
+            "shuffle": self._shuffle,
+        }
         each = zip(tables_of(runner.data), runner.table_settings, strict=True)
         changed = [settings_for(table.cluster, vars(old) | settings) for table, old in each]
-        copy = CassandraIterableDataset.__new__(CassandraIterableDataset)
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))  # What a subclass has added.
         copy._set_up(runner.data, own | given, changed, runner.counter if shares_state else None)
         if "seed" not in given:
             copy._takes_seed, copy._seed_is_own = self._takes_seed, self._seed_is_own
@@ -334,7 +339,10 @@ class CassandraIterableDataset(Controls, IterableDataset[Any]):
 
 def _topic(data: Data) -> str:
     """Return a name for these rows that is the same on all ranks."""
-    return ", ".join(f"{table.name}/{table._splits}/{table.where}" for table in tables_of(data))
+    return ", ".join(
+        f"{table.name}/{table._splits}/{table.where}/{[stage.identity for stage in table._stages]}"
+        for table in tables_of(data)
+    )
 
 
 def _held_one_back(

@@ -52,8 +52,9 @@ class EvaluationBatches:
 
     def in_table_order(self, results: Any) -> Any:
         """Put arrays of all rows, which were gathered step by step, in the order of the shards."""
-        if isinstance(results, tuple):
-            return tuple(map(self.in_table_order, results))
+        if isinstance(results, tuple | list):
+            ordered = list(map(self.in_table_order, results))
+            return ordered if isinstance(results, list) else tuple(ordered)
         if isinstance(results, dict):
             return {name: self.in_table_order(each) for name, each in results.items()}
         processes = self._accelerator.num_processes

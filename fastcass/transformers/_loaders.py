@@ -4,8 +4,7 @@ from typing import Any, TypeGuard
 
 from transformers import TrainingArguments
 
-from fastcass._spec.mix import Mix, tables_of
-from fastcass._spec.table import stages_of
+from fastcass._spec.mix import Mix, varies_by_epoch
 from fastcass._table import Table
 from fastcass.errors import ConfigError
 from fastcass.torch import CassandraIterableDataset, DataLoader
@@ -32,8 +31,7 @@ def training_loader(
             "a table is scanned. Use 'random' or 'sequential'."
         )
     has_steps = dataset._runner.options.steps_per_epoch is not None
-    tables = tables_of(dataset._runner.data)
-    if not has_steps and any(stages_of(table).vary_by_epoch for table in tables):
+    if not has_steps and varies_by_epoch(dataset._runner.data):
         raise ConfigError(
             "With resample=True each epoch has another number of rows, and the Trainer needs one "
             "length for all. Choose it: pass fastcass.torch.CassandraIterableDataset(table, "

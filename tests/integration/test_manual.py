@@ -34,7 +34,6 @@ def shop(db):
     for name, columns, rows in [
         ("samples", "features list<float>, label int", digit_rows()[:600]),
         ("photos", "image blob, label int", islice(digit_images(), 100)),
-        ("pets", "kind text", [(1, "cat"), (2, "dog")]),
         ("people", "pixels blob, age int, height float, weight float, label int", people),
     ]:
         db.session.execute(f"CREATE TABLE shop.{name} (id int PRIMARY KEY, {columns})")

@@ -162,6 +162,8 @@ def test_mistakes_are_raised_when_it_is_made(forms):
         dataset(Table(forms, "tags"), 8)
     with pytest.raises(ConfigError, match="shuffle"):
         dataset(IDS, 8, shufle=True)
+    with pytest.raises(ConfigError, match=r"resample=True.*steps_per_epoch="):
+        dataset(IDS.sample(0.5, resample=True), 8, length="count")
     with pytest.raises(ConfigError, match="collate_fn"):
         dataset(IDS, 8, collate_fn=tuple)
     with pytest.raises(SchemaError, match="no column 'nmae'"):

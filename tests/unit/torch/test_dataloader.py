@@ -6,6 +6,7 @@ import torch
 import fastcass
 from fastcass.errors import ConfigError, StoppedError
 from fastcass.torch import CassandraIterableDataset, DataLoader
+from fastcass.torch._iterable import _topic
 from tests.support.epochs import flat, listed
 from tests.support.waiting import settled
 
@@ -124,3 +125,25 @@ def test_a_subclass_may_have_attributes_with_the_names_of_a_scans_members(ids):
 
     loader = Counting(ids)
     assert (len(list(loader)), loader.stats, loader.set_epoch) == (5, "own", None)
+
+
+def test_a_loader_that_changes_a_dataset_keeps_its_class(ids):
+    class Noting(CassandraIterableDataset):
+        def set_epoch(self, epoch):
+            self.epochs.append(epoch)
+            super().set_epoch(epoch)
+
+    dataset = Noting(ids)
+    dataset.epochs = []
+    DataLoader(dataset, 8).set_epoch(3)
+    assert dataset.epochs == [3]
+
+
+def test_a_loader_changes_the_shuffle_that_was_given_and_not_the_one_that_it_stands_for(ids):
+    dataset = CassandraIterableDataset(ids.filter(lambda n: n < 9), shuffle=True)
+    assert DataLoader(dataset, 8, in_order=False).dataset._runner.options.shuffle is True
+
+
+def test_ranks_do_not_pair_the_loaders_of_different_samples(ids):
+    tables = [ids, ids.sample(0.1), *ids.split([0.5, 0.5], by="row")]
+    assert len({*map(_topic, tables)}) == 4

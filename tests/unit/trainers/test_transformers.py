@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import fastcass
 from fastcass.errors import ConfigError, DataError, StateError
 from fastcass.torch import CassandraIterableDataset
 from fastcass.transformers import Trainer, TrainerMixin
+from fastcass.transformers._evaluation import EvaluationBatches
 from tests.support.encoding import collection, int32
 from tests.support.hugging_face import (
     Recording,
@@ -199,6 +201,13 @@ def test_a_mix_of_tables_with_stages(table, tmp_path, monkeypatch):
     trainer.train()
     assert sorted(rows_of(trainer.trained, 0)) == sorted(rows_of(trainer.trained, 1)) == expected
     assert len(trainer.predict(fastcass.mix([low, some])).predictions) == len(expected) < 35
+
+
+def test_the_outputs_of_several_heads_are_all_put_in_the_order_of_the_shards():
+    batches = EvaluationBatches(None, SimpleNamespace(num_processes=2))
+    batches._rows, gathered = [[1, 1], [1, 1]], np.array([0, 2, 1, 3])
+    ordered = batches.in_table_order(([gathered, gathered], {"labels": gathered}))
+    np.testing.assert_equal(ordered, ([np.arange(4)] * 2, {"labels": np.arange(4)}))
 
 
 def test_sequences_are_samples(tmp_path):
