@@ -15,6 +15,7 @@ cdef enum Number:  # In the order of NUMBERS in native.pyx.
     # The others are only sources.
     DATE  # Days, with 1970-01-01 at 2^31.
     VARINT, DECIMAL  # From here on, an element may have any size.
+    TIMEUUID  # It becomes the milliseconds of its time.
     CATEGORY  # Bytes, which become their index in a list.
     HASHED  # Bytes, which become the bucket of their hash.
 

@@ -6,11 +6,11 @@ from libc.string cimport memcpy, memset
 
 from arrays cimport cast_array
 from casts cimport (
-    BOOL, CATEGORY, DECIMAL, HASHED, UINT8, VARINT, Number, cast, store_integer
+    BOOL, CATEGORY, DECIMAL, HASHED, TIMEUUID, UINT8, VARINT, Number, cast, store_integer
 )
 from cursor cimport (
-    Cursor, prefetch_distant, prefetch_row, swap_dense, swap_one, swap_prefixed, swap_streaming,
-    take, take_cell, take_int,
+    Cursor, load_be16, load_be32, prefetch_distant, prefetch_row, swap_dense, swap_one,
+    swap_prefixed, swap_streaming, take, take_cell, take_int,
 )
 from decimals cimport store_decimal
 from words cimport Words, slot_of, xxh3
@@ -151,6 +151,16 @@ cdef inline Status write_coded(const Field* field, uint8_t* to, Cursor element) 
     return OK if store_integer(to, field.target, code) else OUT_OF_RANGE
 
 
+cdef inline Status write_uuid_time(const Field* field, uint8_t* to, Cursor uuid) noexcept nogil:
+    """A UUID of version 1 counts ticks of 100 ns since 15 October 1582, in three parts."""
+    if uuid.left != 16 or uuid.at[6] >> 4 != 1:
+        return MALFORMED
+    cdef int64_t high = load_be16(uuid.at + 6) & 0xFFF, middle = load_be16(uuid.at + 4)
+    cdef int64_t ticks = high << 48 | middle << 32 | load_be32(uuid.at)
+    cdef int64_t since_1970 = ticks // 10_000 - 12_219_292_800_000LL
+    return OK if store_integer(to, field.target, since_1970) else OUT_OF_RANGE
+
+
 cdef inline Status write_element(const Field* field, uint8_t* to, Cursor element) noexcept nogil:
     """Write one number, for an element that is not missing."""
     cdef Py_ssize_t scale = 0
@@ -163,6 +173,8 @@ cdef inline Status write_element(const Field* field, uint8_t* to, Cursor element
         return OK if cast(to, field.target, element.at, field.source) else OUT_OF_RANGE
     if field.source >= CATEGORY:
         return write_coded(field, to, element)
+    if field.source == TIMEUUID:
+        return write_uuid_time(field, to, element)
     if field.source == DECIMAL and not (take_int(&element, &scale) and element.left):
         return MALFORMED
     return OK if store_decimal(to, field.target, element, scale) else OUT_OF_RANGE

@@ -34,7 +34,7 @@ NUMBERS = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "bfloat16", "float32", "float64",
 )
-SOURCES = (*NUMBERS, "date", "varint", "decimal", "category", "hashed")
+SOURCES = (*NUMBERS, "date", "varint", "decimal", "timeuuid", "category", "hashed")
 ENCODINGS = ("dense", "listed", "spaced", "raw", "cast", "single", "mapped")
 EXTENTS = ("fixed", "padded", "ragged", "longest")
 ROLES = ("values", "lengths", "offsets", "valid")

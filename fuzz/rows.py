@@ -26,7 +26,7 @@ from tests.support.encoding import cell, collection
 _HEADER_BYTES = 64
 _WIDTHS = {"boolean": 1, "tinyint": 1, "smallint": 2, "int": 4, "bigint": 8, "float": 4}
 _WIDTHS |= {"double": 8, "date": 4, "time": 8, "timestamp": 8, "uuid": 16, "varint": 3}
-_WIDTHS |= {"decimal": 7, "text": 2}
+_WIDTHS |= {"decimal": 7, "text": 2, "timeuuid": 16}
 _FORMS = ["scalar", "stack", "list", "vector", "blob", "text", "map"]
 _CODINGS = [{}] * 4 + [{"hash_buckets": 7}, {"categories": ["\0\0", "", "a word of many bytes"]}]
 _DTYPES = [None] * 10 + [*NUMBERS, ">i2", ">f4", ">f8"]
@@ -53,6 +53,8 @@ class _Case:
         form, element = self._pick(_FORMS), CqlType(self._pick(list(_WIDTHS)))
         length = self._pick(range(1, 41))
         options = {"dtype": self._pick(_DTYPES), "fill": self._pick([UNSET, UNSET, 1])}
+        if element.kind == "timeuuid":
+            options["dtype"] = "datetime64[ms]"
         if form == "stack":
             columns = [self._select(element, 1) for _ in range(length % 12 + 1)]
             return plan_output(Stack(["c"] * len(columns), **options), columns, nulls)

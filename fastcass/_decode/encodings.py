@@ -46,6 +46,11 @@ def fill_of(entry: Column) -> Any:
     """Return the entry's `fill`. One of its categories, unless it is a number, gives its index."""
     categories = tuple(entry.categories or ())
     is_number = isinstance(entry.fill, Number) and not isinstance(entry.fill, bool)
+    if categories and isinstance(entry.fill, str) and entry.fill not in categories:
+        raise ConfigError(
+            f"fill={entry.fill!r} is not among the categories of the column {entry.name!r}. Add it "
+            f"to them, or give an index, as in fill={len(categories)}."
+        )
     if entry.fill is UNSET or is_number or entry.fill not in categories:
         return entry.fill
     return categories.index(entry.fill)

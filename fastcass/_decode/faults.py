@@ -14,6 +14,10 @@ from fastcass._spec.table import NullPolicy
 from fastcass.errors import DataError
 
 _REPAIR = "Repair the row, or leave the column out."
+_ONLY_STATIC = (
+    'That partition has only static values, and no rows. Give the Table nulls="skip" to leave it '
+    "out, or delete it."
+)
 _MAX_SHOWN_BYTES = 64 << 10
 
 
@@ -39,8 +43,11 @@ class Fault:
         self.origin = rows.origin(self.row)
         self._type, self._value = self.column.type, self.cell  # Those of the field, if it is one.
 
-    def error(self, row: str) -> DataError:
-        """Return the error to raise. `row` says which row it is, as in "the row with id=7"."""
+    def error(self, row: str, *, is_static: bool = False) -> DataError:
+        """Return the error to raise. `row` says which row it is, as in "the row with id=7".
+
+        `is_static` says that it stands for a partition which has only static values.
+        """
         subject = f"The column {self.column.name!r}"
         try:
             for number in self._field.path if self._field else ():
@@ -49,6 +56,8 @@ class Fault:
             finding, remedy = self._explain()
         except (MalformedReplyError, ValueError):
             finding, remedy = self._explain_malformed()
+        if is_static and self._problem == "null" and self.cell is None:
+            remedy = _ONLY_STATIC
         return DataError(f"{subject} {finding} in {row}. {remedy}")
 
     def _explain(self) -> tuple[str, str]:
@@ -100,6 +109,10 @@ class Fault:
 
     def _explain_null(self, field: Field) -> tuple[str, str]:
         fill = "fill=0" if field.extent == "fixed" else "fill=[]"
+        if field.extent == "fixed" and field.source in ("category", "hashed"):
+            unused = field.buckets or len(field.categories.words if field.categories else ())
+            is_bag = field.encoding == "listed" and not self._value
+            fill = "ragged=True, fill=[]" if is_bag else f"fill={unused}"
         remedy = f"Say what a null becomes, as in Column({self.column.name!r}, {fill})"
         finding = "is null"
         if field.keys is not None:

@@ -45,9 +45,12 @@ def form_of(spec: ColumnSpec, dtype: str | None) -> Form | None:
         swapped = "uint8" if stored.isnative else f"int{8 * stored.itemsize}"
         source = "bool" if stored.kind == "b" else swapped
         return Form("raw", source, dtype, None, {"takes_empty": True})
+    if kind == "timeuuid" and dtype == "datetime64[ms]":
+        return Form("single", "timeuuid", dtype, ())
     if kind in UUIDS:
         if dtype not in (None, "uint8"):
-            raise refusal(spec, f"it becomes 16 uint8, and not {dtype}. Leave dtype= out.")
+            time = ", or give 'datetime64[ms]' for its time" * (kind == "timeuuid")
+            raise refusal(spec, f"it becomes 16 uint8, and not {dtype}. Leave dtype= out{time}.")
         return Form("dense", "uint8", "uint8", (16,))
     if kind in _TIMES:
         return Form("dense", *_TIMES[kind], ())

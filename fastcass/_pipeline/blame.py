@@ -26,7 +26,8 @@ class Blame(NamedTuple):
         key = self._key(fault.rows, fault.row, names)
         key = key or self.source.find_key(tokens, fault.column.name, fault.cell)
         row = f"the row with {key}" if key else f"a row with a token in {tokens}"
-        return fault.error(f"{row} of {self.source.info.name}")
+        is_static = bool(key and key.endswith("=None"))  # No real row has a null in its key.
+        return fault.error(f"{row} of {self.source.info.name}", is_static=is_static)
 
     def describe(self, rows: Rows, row: int, names: Names, columns: Names) -> str:
         """Name a row by its values in `columns`, and by as much of its key as it holds."""

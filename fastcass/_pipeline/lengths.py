@@ -88,7 +88,7 @@ def note_growth(name: str, state: EpochState) -> None:
     state.learn(has_grown=True)
     warnings.warn(
         f"{name} has grown since it was counted, so this epoch ends at len(loader) and leaves out "
-        "the rows in loader.stats.dropped_rows. Later epochs leave out others. For all rows, make "
-        "a new loader, and set its epoch in place of loading a state.",
+        "the rows in loader.stats.dropped_rows. Later epochs leave out others. For all rows, leave "
+        "length= out, or count again with a new loader when an epoch begins.",
         stacklevel=1,
     )

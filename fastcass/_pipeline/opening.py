@@ -21,6 +21,7 @@ from fastcass._pipeline.stages.inputs import Context
 from fastcass._pipeline.stages.planning import row_stages, stage_inputs
 from fastcass._plan.epoch import EpochPlan
 from fastcass._plan.shards import Sharding
+from fastcass._plan.sizing import nearest_power_of_two
 from fastcass._sources.base import Names, PageSource, TableInfo, TableSource
 from fastcass._sources.cache.cache import Cache
 from fastcass._sources.cache.key import Stored, cache_key
@@ -31,6 +32,7 @@ from fastcass._sources.profile import TableProfile
 from fastcass._sources.samples.source import laid_out
 from fastcass._spec.options import LoaderOptions
 from fastcass._spec.settings import Settings
+from fastcass._spec.stages import Sequences
 from fastcass._spec.table import TableSpec, stages_of
 from fastcass._util.extras import needs_extra
 from fastcass._util.lifetime import Lifetime
@@ -136,6 +138,8 @@ def open_table(request: OpenRequest, lifetime: Lifetime) -> OpenTable:
     batch_format = request.make_format(projection, first_values)
     profile = first_values.profile
     _warn_of_a_coarse_split(source.info, profile.density.partitions)
+    if isinstance(grouping, Sequences) and not table.where:
+        _warn_of_short_partitions(source.info, grouping, profile.density.rows_per_partition)
 
     cached = CachedSource(rows, cache, cache.generation_for(profile), lifetime) if cache else None
     scans = plan_scans(table, source, rows, cached, stages, names, settings.queue_bytes)
@@ -245,5 +249,15 @@ def _warn_of_a_coarse_split(info: TableInfo, partitions: int) -> None:
             f"about {partitions:,}. A split keeps each partition whole, so it may be empty, or far "
             "from its share of the rows. Split with by='row', or use a table with more partitions: "
             "fastcass.write makes one for each row if key= is a column of unique values.",
+            stacklevel=1,
+        )
+
+
+def _warn_of_short_partitions(info: TableInfo, sequences: Sequences, rows: int) -> None:
+    if not sequences.across and nearest_power_of_two(sequences.length) > rows:
+        warnings.warn(
+            f"The partitions of {info.name} have about {rows:,} rows, and one with fewer than "
+            f"{sequences.length:,} gives no sequence. Choose a shorter length, or pass across= if "
+            "the partitions are buckets of time.",
             stacklevel=1,
         )

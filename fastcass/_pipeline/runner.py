@@ -157,7 +157,8 @@ class EpochRunner:
             if options.steps_per_epoch is None:
                 raise TypeError(
                     'A scan has no len(), as its rows are not counted. Pass length="count" to '
-                    "count them once, or steps_per_epoch= to choose the length."
+                    "count them once, or steps_per_epoch= to choose the length. An epoch then "
+                    "ends at that length, even if the table has grown."
                 )
             return options.steps_per_epoch
         shards, known = options.shards_of(shard), self.counter.findings

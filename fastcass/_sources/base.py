@@ -175,4 +175,10 @@ class TableSource(PageSource, Protocol):
 def describe_key(columns: Sequence[ColumnSpec], key: Sequence[bytes | None]) -> str:
     """Return a key as error messages give it, such as `user='ann', day=3`."""
     parts = zip(columns, key, strict=False)
-    return ", ".join(f"{spec.name}={decode_value(spec.type, cell)!r}" for spec, cell in parts)
+    return ", ".join(f"{spec.name}={_shown(spec, cell)!r}" for spec, cell in parts)
+
+
+def _shown(spec: ColumnSpec, cell: bytes | None) -> object:
+    """The driver's own classes for dates and times show a count of days or nanoseconds."""
+    value = decode_value(spec.type, cell)
+    return str(value) if cell and spec.type.kind in ("date", "time") else value

@@ -197,6 +197,10 @@ class Stack:
         if not names:
             raise ConfigError(f"Stack({self.names!r}) is not valid: give a list of column names.")
         for name in names:
+            if isinstance(name, Column):
+                raise ConfigError(
+                    f"A Stack takes only names. Put the Column {name.name!r} beside it in columns=."
+                )
             _check_name(name)
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "dtype", _dtype_name(self.dtype or "float32", names[0]))
@@ -269,6 +273,8 @@ def match_name(name: str, known: Sequence[str], table: object) -> str:
         raise SchemaError(f"{table} has the columns {choices}. Spell {name!r} as one of them.")
     if not alike:
         remedy = "Give several columns as a list." if "," in name else suggest(name, known)
+        if (parts := typed.partition("."))[0] in known and parts[2]:
+            remedy = f"For a field of a column, give Column({parts[0]!r}, field={parts[2]!r})."
         raise SchemaError(f"{table} has no column {name!r}. {remedy}")
     return alike[0]
 

@@ -23,8 +23,8 @@ def snippet(table: TableSpec, recipe: Recipe, connection: Mapping[str, Any]) -> 
         lines.insert(
             2, "# categories= and keys= are from a sample. table.describe() finds them all."
         )
-    if recipe.nulls != "raise":
-        lines.append(f"    nulls={_literal(recipe.nulls)},")
+    if recipe.nulls == "mask":
+        lines.append('    nulls="mask",  # A Masked column is a pair: use its .values and .valid.')
     else:
         lines.append('    nulls="raise",  # For one that the sample missed. Or "skip", or "mask".')
     if isinstance(table.snapshot, tuple):

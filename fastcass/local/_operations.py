@@ -77,7 +77,10 @@ def _run(server: Server, action: str, words: list[str]) -> dict[NodeFolder, Laun
     """Have the agent run the operation `words` on each running node, and return those nodes."""
     folder = ServerFolder(server.directory) if server.directory else None
     if folder is None or not folder.running():
-        raise LocalServerError(f"Could not {action}: the local server is not running. Start it.")
+        raise LocalServerError(
+            f"Could not {action}: the local server is not running. Start it, or give the "
+            "directory= with which it was started."
+        )
     # A start holds the lock until its nodes serve, so none of them is still starting.
     with trying_to(action), folder.lock():
         nodes = {node: launch for node in folder.nodes() if (launch := node.running())}

@@ -1,6 +1,7 @@
 """Encoded columns, stages and samples on a real node, against what the driver reads."""
 
 import datetime as dt
+import uuid
 
 import duckdb
 import numpy as np
@@ -105,6 +106,20 @@ def test_a_partition_of_only_static_values_is_in_no_sample(db):
     name = db.create("k int, c int, s int STATIC, PRIMARY KEY (k, c)", "k, c, s", [(1, 5, 7)])
     db.insert(name, "k, s", [(2, 8)])
     assert db.table(name, ["c", "s"]).sequences(1).to_arrow().to_pylist() == [{"c": [5], "s": [7]}]
+
+
+def test_a_null_of_a_partition_with_only_static_values_is_explained(db):
+    name = db.create("k date, c int, s int STATIC, v int, PRIMARY KEY (k, c)", "k, s", [])
+    db.insert(name, "k, s", [(dt.date(2026, 12, 25), 8)])
+    with pytest.raises(DataError, match=r"k='2026-12-25', c=None.*only static values"):
+        db.table(name, "v").read()
+
+
+def test_the_time_of_a_timeuuid_is_the_servers(db):
+    name = db.create("at timeuuid PRIMARY KEY", "at", [(uuid.uuid1(),) for _ in range(20)])
+    times = db.table(name, Column("at", dtype="datetime64[ms]"))
+    expected = sorted(time for (time,) in db.select(name, "toTimestamp(at)"))
+    assert sorted(times.read().tolist()) == sorted(times.to_arrow()[0].to_pylist()) == expected
 
 
 def test_encoded_columns_equal_the_drivers_values(db, payments):

@@ -114,6 +114,6 @@ def _warn_of_uuids(keys: Mapping[str, TableColumn], first: InputBatch) -> None:
         if (each.column.dtype, each.column.shape) == ("uint8", (16,)) and not first[name].chosen:
             warn(
                 f"The key {name!r} has 16 uint8 in each row, as a loader gives a UUID, but it is "
-                f"stored as a blob. Pass types={{{name!r}: 'uuid'}} to keep that type, or 'blob' "
-                "to silence this warning."
+                f"stored as a blob. Pass types={{{name!r}: 'uuid'}} or 'timeuuid' for a new table "
+                "of that type, or 'blob' to silence this warning."
             )

@@ -18,6 +18,10 @@ _REMEDY = (
     "A predicate is given a batch of many rows, and returns one boolean for each, as in "
     "`lambda amount: amount > 0`. Join conditions with & and |."
 )
+_FOR_A_ROW = (
+    "Its batch is shaped like its columns=, so one name gives a bare array. Correct the predicate, "
+    "or give a null a fill= in those columns."
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Predicate(RowStage):
         self, error: Exception, rows: Rows, names: Names, start: int, stop: int
     ) -> DataError:
         """Find by bisection a row for which the function raises alone, if there is one."""
-        first, remedy = start, "Correct the predicate, or give a null a fill= in its columns."
+        first, remedy = start, _FOR_A_ROW
         while stop - start > 1:
             middle = (start + stop) // 2
             start, stop = (

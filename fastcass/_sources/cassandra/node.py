@@ -26,6 +26,8 @@ from fastcass.errors import SchemaError
 T = TypeVar("T")
 _log = logging.getLogger("fastcass")
 
+_have_warned: set[object] = set()  # Endpoints. Each read connects anew, and would warn again.
+
 # A page waits behind any other on its connection, so there are several. Each costs a login.
 _MAX_CONNECTIONS = 8
 _MAX_BACK_OFF_SECONDS = 30
@@ -94,7 +96,6 @@ class Node:
         self._slots = [_Slot() for _ in range(_MAX_CONNECTIONS)]
         self._statement_ids: dict[str, bytes] = {}
         self._kept_statements: dict[str, Statement] = {}
-        self._warned = False
         # Guardrails apply to system tables too, so these two change if a guardrail refuses them.
         self._system_page_rows = _SYSTEM_PAGE_ROWS
         self._system_consistency = "ONE"
@@ -279,9 +280,9 @@ class Node:
 
     def _log_warnings(self, reply: Reply) -> None:
         for warning in reply.warnings:
-            level = logging.DEBUG if self._warned else logging.WARNING
+            level = logging.DEBUG if self.endpoint in _have_warned else logging.WARNING
             _log.log(level, "%s warns (further warnings are at DEBUG): %s", self.endpoint, warning)
-            self._warned = True
+            _have_warned.add(self.endpoint)
 
     def _free_slot(self) -> _Slot:
         for slot in self._slots:

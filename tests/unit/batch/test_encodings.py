@@ -429,3 +429,40 @@ def test_ragged_and_padded_rows_can_be_counted_and_reached():
     assert [row.tolist() for row in ragged.to_nested().unbind()] == [[1, 2], [], [3]]
     bag = torch.nn.EmbeddingBag.from_pretrained(torch.arange(4.0)[:, None], mode="sum")
     assert bag(*ragged.to_embedding_bag()).tolist() == [[3], [0], [3]]
+
+
+@given(st.lists(st.integers(0, 2**60 - 1), min_size=1, max_size=5))
+@settings(max_examples=20, derandomize=True, deadline=None)
+def test_a_timeuuid_gives_its_time(ticks):
+    parts = [(t & 0xFFFFFFFF, t >> 32 & 0xFFFF, t >> 48 | 0x1000, 2**63) for t in ticks]
+    cells = [Raw(struct.pack(">IHHQ", *each)) for each in parts]
+    found = read("timeuuid", cells, Column("x", dtype="datetime64[ms]"))
+    start = np.datetime64("1582-10-15", "ms")
+    assert list(found) == [start + np.timedelta64(t // 10_000, "ms") for t in ticks]
+
+
+@pytest.mark.parametrize("damaged", [bytes(16), bytes(6) + b"\x10"])
+def test_a_timeuuid_without_a_time_is_refused(damaged):
+    with pytest.raises(DataError, match="no valid timeuuid"):
+        read("timeuuid", [Raw(damaged)], Column("x", dtype="datetime64[ms]"))
+
+
+@pytest.mark.parametrize(
+    ("cql_type", "options", "words"),
+    [
+        ("text", {"categories": ["a", "b"]}, r"Column\('x', fill=2\)"),
+        ("text", {"hash_buckets": 7}, r"Column\('x', fill=7\)"),
+        (cql("set", "text"), {"categories": ["a"]}, r"ragged=True, fill=\[\]"),
+        ("text", {"categories": ["a"], "fill": "none"}, "not among the categories.*fill=1"),
+    ],
+)
+def test_the_advice_for_a_null_does_not_make_it_one_of_the_categories(cql_type, options, words):
+    with pytest.raises((ConfigError, DataError), match=words):
+        read(cql_type, [None], Column("x", **options))
+
+
+def test_mistakes_with_fields_name_the_way_to_one():
+    with pytest.raises(SchemaError, match=r"Column\('x', field='lat'\)"):
+        read("int", [1], "x.lat")
+    with pytest.raises(ConfigError, match="beside it"):
+        Stack(["km", Column("x", field="lat")])

@@ -180,3 +180,16 @@ def test_hosts_beside_a_tables_bundle_are_refused(ids, tmp_path):
     table = replace(ids, cluster=fastcass.ClusterConfig(secure_connect_bundle=tmp_path / "b.zip"))
     with pytest.raises(ConfigError, match=r"hosts= cannot be used.*secure_connect_bundle"):
         fastcass.Loader(table, 10, hosts="127.0.0.1")
+
+
+def test_only_the_first_warning_of_a_node_is_shown_however_often_it_is_read(caplog, monkeypatch):
+    def with_a_warning(request):
+        answer = node.page(request)
+        return answer._replace(flags=0x08, body=b"\x00\x01\x00\x04dead" + answer.body)
+
+    monkeypatch.setattr("fastcass._sources.cassandra.node._have_warned", set())
+    with ScriptedNode(ScriptedTable.counting(10)) as node:
+        node.script = with_a_warning
+        for _ in range(2):
+            fastcass.Table("ks.t", "id", cluster=node.address).read()
+    assert [each.levelname for each in caplog.records if "dead" in each.message] == ["WARNING"]

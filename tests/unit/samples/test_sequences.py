@@ -252,3 +252,11 @@ def test_a_row_of_a_padded_column_under_a_grouping_is_one_samples_padded(group):
         assert [row.tolist() for row in sample.rows()] == [[], [1], [2, 2]]
     mask = batch.mask[0] if isinstance(batch.mask, np.ndarray) else batch.mask.row(0)
     assert mask.tolist() == [[False, False], [True, False], [True, True]]
+
+
+def test_sequences_that_are_longer_than_the_partitions_are_warned_of():
+    with (
+        served(table_of(readings([(0, 0, 0, step) for step in range(3)]))) as make,
+        pytest.warns(UserWarning, match="fewer than 3,000 gives no sequence"),
+    ):
+        assert make("id").sequences(3000).count() == 0
