@@ -36,7 +36,8 @@ CORE_TESTS = [
 EXTRA_TESTS = [
     ["unit/torch/test_dataloader.py", "unit/torch/test_workers.py", "unit/test_nulls.py"],
     ["unit/trainers/test_accelerate.py", "unit/trainers/test_lightning.py"],
-    ["unit/test_arrow.py", "unit/test_ray.py"],
+    ["unit/trainers/test_transformers.py"],
+    ["unit/test_arrow.py", "unit/test_import_files.py", "unit/snapshot", "unit/test_ray.py"],
     ["integration/test_tensorflow.py", "integration/test_write.py", "integration/test_demo.py"],
 ]
 
