@@ -226,7 +226,7 @@ def test_nothing_is_created_for_a_mistake_and_a_failure_says_what_is_left(db):
         write(db, name, data, if_exists="upsert", replication=1)
     query = "SELECT * FROM system_schema.keyspaces WHERE keyspace_name = 'fresh'"
     assert not db.session.execute(query).one()
-    with pytest.raises(DataError, match=r"same columns\. 2 rows were written.*DROP TABLE"):
+    with pytest.raises(DataError, match=r"same columns\..* 2 rows were written.*DROP TABLE"):
         write(db, name, [data, {"other": [1]}], replication=1)
     assert db.select(name, "id") == [(1,), (1,)]
     assert replication_of(db, "fresh") == {"datacenter1": "1"}

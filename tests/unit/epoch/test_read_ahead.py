@@ -215,7 +215,8 @@ def test_a_fork_in_the_middle_of_a_read_ahead_harms_neither_process(ids):
 @pytest.mark.parametrize("place", ["in a step", "in next()"])
 def test_ctrl_c_ends_the_program_in_the_middle_of_a_read_ahead(node, place):
     program = """
-        import sys, time, fastcass
+        import signal, sys, time, fastcass
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         loader = fastcass.Loader(fastcass.Table("ks.t", "id", cluster=sys.argv[1]), 1)
         list(loader)
         print("opened", flush=True)
