@@ -26,8 +26,8 @@ PAGES_WITH_EXAMPLES = [page for page in PAGES if python_blocks(page)]
 
 # Only fastcass, NumPy and torch are read. The other libraries are untyped, take minutes to check,
 # or need not be installed.
-UNREAD = "accelerate cassandra jax keras lightning pandas PIL pyarrow ray tensorflow"
-UNREAD += " torchdata torchvision"
+UNREAD = "accelerate cassandra duckdb jax keras lightning pandas PIL polars pyarrow ray sklearn"
+UNREAD += " tensorflow torchdata torchvision xgboost"
 CONFIGURATION = f"""
 [mypy]
 check_untyped_defs = True
