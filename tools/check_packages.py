@@ -23,7 +23,8 @@ LEAST_ACCURACY = 90  # Per cent. Guessing gives 10.
 CORE_TESTS = [
     "unit/batch/test_limits.py",
     "unit/cache/test_damage.py",
-    "unit/cql",
+    "unit/cql/test_protocol.py",
+    "unit/cql/test_values.py",
     "unit/engine/test_connection.py",
     "unit/engine/test_scan.py",
     "unit/plan",
@@ -36,7 +37,7 @@ CORE_TESTS = [
 EXTRA_TESTS = [
     ["unit/torch/test_dataloader.py", "unit/torch/test_workers.py", "unit/test_nulls.py"],
     ["unit/trainers/test_accelerate.py", "unit/trainers/test_lightning.py"],
-    ["unit/trainers/test_transformers.py"],
+    ["unit/trainers/test_transformers.py", "unit/cql/test_params.py"],
     ["unit/test_arrow.py", "unit/test_import_files.py", "unit/snapshot", "unit/test_ray.py"],
     ["integration/test_tensorflow.py", "integration/test_write.py", "integration/test_demo.py"],
 ]
@@ -186,6 +187,8 @@ def check_lowest(packages: Packages, folder: Path) -> None:
 
 def check_lowest_extras(packages: Packages, folder: Path) -> None:
     environment = with_lowest_versions(folder, packages.wheel, "--all-extras")
+    # TensorFlow's tests import JAX, which is in no extra. It must not raise NumPy's version.
+    environment.install("jax", f"numpy=={environment.versions()['numpy']}")
     run_tests(environment, packages.source, EXTRA_TESTS)
 
 
