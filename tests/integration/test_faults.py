@@ -50,7 +50,7 @@ def test_a_hundred_thousand_rows_count_the_same_every_time(db):
     assert scan_through_faults(db, name, order, 20, fault_every=300_000)["cut"]
 
 
-@pytest.mark.parametrize("direction", ["ASC", "DESC"])
+@pytest.mark.parametrize("direction", ["ASC", pytest.param("DESC", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("rows", [20_000, pytest.param(200_000, marks=pytest.mark.slow)])
 def test_a_wide_partition_with_timeouts_inside_it(db, direction, rows):
     small = [(key, -key) for key in range(1, 1001)]

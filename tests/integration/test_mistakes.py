@@ -91,6 +91,7 @@ def test_a_port_where_nothing_listens():
             Table("a.b", cluster=address).read()
 
 
+@pytest.mark.slow
 def test_logins(cassandra, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG, "fastcass")
     with cassandra(password="s3cret!") as server, server.connect() as session:

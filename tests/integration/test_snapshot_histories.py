@@ -51,7 +51,7 @@ def histories(server, session, seeds, is_5):
     [
         "nb",
         pytest.param("oa", marks=[pytest.mark.vectors, pytest.mark.slow]),
-        pytest.param("da", marks=pytest.mark.vectors),
+        pytest.param("da", marks=[pytest.mark.vectors, pytest.mark.slow]),
     ],
 )
 def test_a_snapshot_has_the_rows_of_its_server(cassandra, version, request):

@@ -71,7 +71,7 @@ def test_an_empty_shard_borrows_rows_with_a_warning(strategy):
 
 
 def test_a_shard_that_has_outgrown_its_count_warns(strategy, monkeypatch):
-    monkeypatch.setattr("fastcass.tensorflow._distribute.count", lambda *_: 100)
+    monkeypatch.setattr("fastcass.tensorflow._distribute._own_counts", lambda *_: [100, 100])
     with pytest.warns(UserWarning, match="counted at 100 rows. An epoch gives 128"):
         list(distribute(strategy, IDS, 64))
 
