@@ -33,7 +33,7 @@ class Nodes:
         self.settings = settings
         self.access = Access.of(settings)
         self.made: list[Node] = []
-        self.buffers = Pool(keep_bytes=settings.queue_bytes)
+        self.buffers = Pool(keep_bytes=settings.queue_bytes - settings.read_ahead_bytes)
 
     def make(self, endpoint: Endpoint, host_id: bytes | None = None) -> Node:
         self.made.append(Node(endpoint, host_id, self.access, self.settings, self.buffers))

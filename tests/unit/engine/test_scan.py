@@ -98,6 +98,16 @@ def test_a_consumer_that_stops_asking_stops_the_scan():
         assert epoch(ids for ids, _ in [first, *batches]) == list(range(4000))
 
 
+def test_memory_kept_for_later_pages_leaves_room_for_the_read_ahead():
+    with ScriptedNode(ScriptedTable.counting(4000, payload_bytes=10_000)) as node:
+        table = fastcass.Table("ks.t", ["id", "payload"], cluster=node.address)
+        with fastcass.Loader(table, 10, queue_bytes="8MiB") as loader:
+            pool = loader._runner.handle.open().source.client.buffers
+            pages = [pool.take(1 << 18) for _ in range(32)]
+            pages.clear()
+            assert pool.total_bytes == (8 - 1) << 20
+
+
 @pytest.mark.parametrize("batch_size", [1, 600])
 def test_a_queue_smaller_than_a_row_or_a_batch_still_ends(batch_size):
     with ScriptedNode(ScriptedTable.counting(700, payload_bytes=2000)) as node:
