@@ -27,6 +27,7 @@ test-all: $(READY)
 	$(PYTEST)
 	$(PYTEST) tests/integration --cassandra 4.1 -m "not vectors and not slow" \
 		--ignore tests/integration/test_local_server.py --ignore tests/integration/test_demo.py
+	$(PYTEST) tests/integration/test_faults.py tests/integration/test_mistakes.py --cassandra 4.1 -m slow
 
 test-packages: $(BUILT)
 	$(BIN)/python -m tools.check_packages $(ARGS)

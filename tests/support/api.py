@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from fastcass._spec.settings import DEFINITIONS, Settings, variable
+from fastcass._spec.settings import _OTHER_VARIABLES, DEFINITIONS, Settings, variable
 
 
 def promises(module):
@@ -21,7 +21,7 @@ def promises(module):
             yield path + (_signature(value) if callable(value) else "")
     if module.__name__ == "fastcass":
         yield from (f"setting {setting.name}" for setting in dataclasses.fields(Settings))
-        yield from (f"variable {variable(name)}" for name in DEFINITIONS)
+        yield from (f"variable {variable(name)}" for name in [*DEFINITIONS, *_OTHER_VARIABLES])
 
 
 def _signature(function):
