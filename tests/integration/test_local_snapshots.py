@@ -1,7 +1,6 @@
 """Snapshots, flushes and compactions of a local server, on a real JVM."""
 
 import json
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import pytest
 
 from fastcass.errors import ConfigError, LocalServerError
 from fastcass.local._operations import compact, flush, snapshot_tables
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -88,7 +88,9 @@ def test_each_running_node_gives_a_folder(cassandra):
         assert owners == [node.directory for node in server.nodes]
         assert [len(data_files(folder)) for folder in folders] == [1, 1]
 
-        psutil.Process(server.nodes[1].pid).send_signal(signal.SIGSTOP)
+        second = psutil.Process(server.nodes[1].pid)
+        second.suspend()
+        eventually(lambda: second.status() == psutil.STATUS_STOPPED)  # A signal takes a moment.
         with pytest.raises(LocalServerError, match=r"127\.0\.0\.2 is frozen"):
             server.snapshot("kept.numbers")
         server.nodes[1].stop()
